@@ -1,0 +1,1 @@
+"""One file for each method; `common` holds the fields that they share."""

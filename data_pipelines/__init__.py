@@ -1,0 +1,1 @@
+"""The episode schema, its readers, RLDS storage and Grain pipelines. Imports no model and no simulator."""

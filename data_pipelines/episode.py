@@ -1,0 +1,166 @@
+"""The one episode schema: what every reader produces and every method consumes.
+
+Positions are metres in the robot's base frame, with z up. Quaternions are wxyz. Images are upright RGB. Cameras follow
+OpenCV: x right, y down, z forward, and the centre of the top left pixel at (0, 0). Observation t precedes action t.
+"""
+
+import dataclasses
+import hashlib
+import io
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float, UInt8
+from PIL import Image
+
+STATE = "state"  # joint positions, or whatever the robot reports of itself
+GRIPPER_POSE = "gripper_pose"  # the point between the fingertips: xyz, wxyz
+GRIPPER_OPENING = "gripper_opening"  # 0 when shut on nothing, 1 when wide open
+GOAL = "goal"  # what the task declares and no camera shows; a place, if it has one, comes first
+
+
+@dataclasses.dataclass(frozen=True)
+class Camera:
+    name: str  # also the observation key of its frames
+    height: int
+    width: int
+    mount: str  # "fixed" or "wrist"
+
+    @property
+    def intrinsics(self) -> str:
+        return f"{self.name}_intrinsics"
+
+    @property
+    def extrinsics(self) -> str:
+        """Key of the 4 x 4 transform from the robot's base frame to the camera's."""
+        return f"{self.name}_extrinsics"
+
+    @property
+    def mask(self) -> str:
+        """Key of the frames in which pixel value i + 1 marks entity i."""
+        return f"{self.name}_mask"
+
+
+@dataclasses.dataclass(frozen=True)
+class ActionSpec:
+    """What an action means. Index lists are empty where actions have no such part."""
+
+    control_mode: str
+    low: list[float]
+    high: list[float]
+    translation: list[int]  # a step of the gripper along the base's axes, on any common scale
+    rotation: list[int]  # a small turn about the base's axes, on any common scale and with either sign
+    gripper: int | None
+    gripper_open: float | None  # the command that opens it
+
+    @property
+    def size(self) -> int:
+        return len(self.low)
+
+    @property
+    def relative(self) -> list[int]:
+        """The dimensions in which zero means "stay" and consecutive actions add up."""
+        return self.translation + self.rotation
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvironmentSpec:
+    """All that it takes to rebuild a simulated environment, and to notice that it has changed."""
+
+    simulator: str
+    task: str
+    control_mode: str
+    image_size: int
+    backend: str = "physx_cpu"
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # The simulator fills in the rest.
+    robot: str | None = None
+    control_hz: float | None = None
+    versions: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class DatasetSpec:
+    cameras: list[Camera]
+    arrays: dict[str, list[int]]  # shape at one step of every observation that is not a picture
+    actions: ActionSpec | None
+    environment: EnvironmentSpec | None = None
+    entities: list[str] = dataclasses.field(default_factory=list)  # empty without masks
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        return cls(
+            cameras=[Camera(**camera) for camera in record["cameras"]],
+            arrays=record["arrays"],
+            actions=record["actions"] and ActionSpec(**record["actions"]),
+            environment=record["environment"] and EnvironmentSpec(**record["environment"]),
+            entities=record["entities"],
+        )
+
+
+def encode_png(picture: UInt8[np.ndarray, "height width *channels"]) -> bytes:
+    buffer = io.BytesIO()
+    # Higher levels take three times as long to save a tenth of the bytes.
+    Image.fromarray(picture).save(buffer, "png", compress_level=1)
+    return buffer.getvalue()
+
+
+@dataclasses.dataclass(frozen=True)
+class Frames:
+    """The pictures of one camera, kept compressed until they are needed."""
+
+    encoded: list[bytes]
+
+    @classmethod
+    def encode(cls, pictures: Iterable[np.ndarray]) -> Self:
+        return cls([encode_png(picture) for picture in pictures])
+
+    def __len__(self) -> int:
+        return len(self.encoded)
+
+    def select(self, steps: Iterable[int]) -> "Frames":
+        return Frames([self.encoded[step] for step in steps])
+
+    def decode(self) -> UInt8[np.ndarray, "steps height width *channels"]:
+        with ThreadPoolExecutor() as threads:
+            return np.stack(list(threads.map(lambda data: np.asarray(Image.open(io.BytesIO(data))), self.encoded)))
+
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(self.encoded)).hexdigest()
+
+
+@dataclasses.dataclass(frozen=True)
+class Episode:
+    source_id: str
+    frames: dict[str, Frames]
+    arrays: dict[str, Float[np.ndarray, "steps ..."]]
+    actions: Float[np.ndarray, "steps action"] | None
+    scene_seed: int | None = None
+    success: bool = True
+    language: str = ""
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays.values())))
+
+    def select(self, steps: np.ndarray) -> Self:
+        return dataclasses.replace(
+            self,
+            frames={key: frames.select(steps) for key, frames in self.frames.items()},
+            arrays={key: array[steps] for key, array in self.arrays.items()},
+            actions=None if self.actions is None else self.actions[steps],
+        )
+
+    @classmethod
+    def from_steps(
+        cls, source_id: str, observations: list[dict[str, np.ndarray]], actions: list[np.ndarray] | None, **details: Any
+    ) -> Self:
+        """Joins flat observations, in which every uint8 array is a picture."""
+        columns = {key: [observation[key] for observation in observations] for key in observations[0]}
+        frames = {key: Frames.encode(rows) for key, rows in columns.items() if rows[0].dtype == np.uint8}
+        arrays = {key: np.array(rows, np.float32) for key, rows in columns.items() if key not in frames}
+        return cls(source_id, frames, arrays, None if actions is None else np.array(actions, np.float32), **details)

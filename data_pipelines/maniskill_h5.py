@@ -1,0 +1,99 @@
+"""Reads ManiSkill trajectory files: an .h5 of actions and states, and the .json beside it."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from jaxtyping import Float
+
+from data_pipelines import storage
+from data_pipelines.errors import UserError
+
+MAX_STEPS = 10_000
+# Faster than 3 m/s at ManiSkill's 20 Hz is a reset in mid-episode, not motion.
+MAX_JUMP_METRES = 0.15
+# Keys of `env_kwargs` that say how the recording was watched or run, not what the scene is.
+RECORDING_OPTIONS = {
+    "obs_mode", "control_mode", "reward_mode", "render_mode", "sim_backend", "render_backend", "num_envs",
+    "shader_dir", "sensor_configs", "human_render_camera_configs", "viewer_camera_configs", "reconfiguration_freq",
+    "max_episode_steps", "parallel_in_single_scene",
+}  # fmt: skip
+
+
+@dataclasses.dataclass(frozen=True)
+class Trajectory:
+    name: str
+    seed: int
+    control_mode: str
+    actions: Float[np.ndarray, "steps action"]
+    first_state: dict[str, Any] | None
+    fault: str | None  # why it cannot serve as a demonstration
+
+
+@dataclasses.dataclass(frozen=True)
+class TrajectoryFile:
+    path: Path
+    task: str
+    options: dict[str, Any]
+    episodes: list[dict[str, Any]]
+
+    def read(self, number: int) -> Trajectory:
+        entry = self.episodes[number]
+        name = f"traj_{entry['episode_id']}"
+        with open_h5(self.path) as file:
+            if f"{name}/actions" not in file:
+                raise UserError(f"{self.path} has no actions for {name}, which its JSON lists. Copy both files again.")
+            group = file[name]
+            if len(group["actions"]) > MAX_STEPS:
+                raise UserError(f"{name} in {self.path} is longer than the limit of {MAX_STEPS} steps. Split it.")
+            actions = group["actions"][:]
+            states = group.get("env_states")
+            fault = find_fault(entry, actions, states)
+            first_state = None if states is None else first_rows(states)
+        return Trajectory(name, entry["seed"], entry["control_mode"], actions, first_state, fault)
+
+
+def open_h5(path: Path) -> h5py.File:
+    try:
+        return h5py.File(path, "r")
+    except OSError as error:
+        raise UserError(f"{path} is cut off or is not an HDF5 file ({error}). Copy it again.") from None
+
+
+def first_rows(group: h5py.Group) -> dict[str, Any]:
+    return {key: first_rows(item) if isinstance(item, h5py.Group) else item[:1] for key, item in group.items()}
+
+
+def find_fault(entry: dict[str, Any], actions: np.ndarray, states: h5py.Group | None) -> str | None:
+    if not len(actions) or not np.isfinite(actions).all():
+        return "its actions are missing or not finite"
+    if not entry.get("success", True):
+        return "it is recorded as a failure"
+    for name, actor in (states or {}).get("actors", {}).items():
+        jumps = np.linalg.norm(np.diff(actor[:, :3], axis=0), axis=1)
+        if jumps.max(initial=0) > MAX_JUMP_METRES:
+            return f"{name} jumps by {jumps.max() * 100:.0f} cm after step {jumps.argmax()}: two episodes were joined"
+    return None
+
+
+def open_file(path: Path) -> TrajectoryFile:
+    open_h5(path).close()
+    json_path = path.with_suffix(".json")
+    if not json_path.exists():
+        raise UserError(f"{json_path} is missing. ManiSkill writes it beside the .h5; copy both files.")
+    record = storage.read_json(json_path)
+    try:
+        task, options = record["env_info"]["env_id"], record["env_info"]["env_kwargs"]
+        episodes = [
+            entry | {"seed": int(np.ravel(entry["episode_seed"])[0]), "control_mode": entry["control_mode"]}
+            for entry in sorted(record["episodes"], key=lambda entry: int(entry["episode_id"]))
+        ]
+        options = {key: value for key, value in options.items() if key not in RECORDING_OPTIONS}
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UserError(
+            f"{json_path} is not what ManiSkill's recorder writes ({error!r}). It needs env_info.env_id and "
+            "env_kwargs, and episode_id, episode_seed and control_mode for each episode."
+        ) from None
+    return TrajectoryFile(path, task, options, episodes)

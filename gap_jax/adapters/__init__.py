@@ -1,0 +1,1 @@
+"""Trainable poolers from frozen features to a policy's condition."""

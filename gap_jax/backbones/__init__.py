@@ -1,0 +1,1 @@
+"""Frozen image encoders, their weights and the feature cache."""

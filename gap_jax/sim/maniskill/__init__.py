@@ -1,0 +1,1 @@
+"""ManiSkill 3. Imported only inside simulator workers, since it brings PyTorch and Vulkan with it."""

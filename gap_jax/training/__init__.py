@@ -1,0 +1,1 @@
+"""The one training loop: its jitted step, its checkpoints and its log."""
