@@ -1,0 +1,72 @@
+"""GAP: warms up one adapter for each kind of camera on the proxy's masks. Made once, and reused by every task."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from data_pipelines import rlds, storage
+from data_pipelines.table import join
+from gap_jax import sources
+from gap_jax.adapters.gap_losses import gap_losses, mask_moments
+from gap_jax.adapters.keypoints import KeypointAdapter
+from gap_jax.backbones.backbone import Backbone
+from gap_jax.backbones.feature_cache import cached_features
+from gap_jax.progress import progress_bar
+from gap_jax.training.loop import Objective, fit
+from gap_jax.training.step import Batch, Metrics, Settings
+
+RECIPE_VERSION = 1  # part of the cache key: raise it when the same config would give another adapter
+MOUNTS = ("fixed", "wrist")
+
+
+def make_adapter(config: Any) -> KeypointAdapter:
+    return KeypointAdapter(config.adapter.width, config.adapter.bottleneck, sum(config.adapter.keypoints))
+
+
+def init_adapters(config: Any, feature_shape: tuple[int, ...], key: Array) -> dict[str, Any]:
+    features = jnp.zeros((1, *feature_shape), jnp.uint16)
+    keys = jax.random.split(key, len(MOUNTS))
+    return {mount: make_adapter(config).init(key, features) for mount, key in zip(MOUNTS, keys, strict=True)}
+
+
+def objective(config: Any, backbone: Backbone, proxy: rlds.Dataset) -> Objective:
+    episodes = []
+    with progress_bar("Encoding the proxy", len(proxy), "episode") as bar:
+        for episode in proxy:
+            columns = {}
+            for camera in proxy.spec.cameras:
+                columns[camera.name] = cached_features(backbone, episode.frames[camera.name])
+                columns[camera.mask] = mask_moments(episode.frames[camera.mask].decode(), len(proxy.spec.entities))
+            episodes.append(columns)
+            bar.update()
+    adapter, shares = make_adapter(config), tuple(config.adapter.keypoints)
+    weights = config.pretrain.loss_weights.to_dict()
+
+    def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        views = []
+        for camera in proxy.spec.cameras:
+            keypoints = jnp.asarray(adapter.apply(params[camera.mount], batch[camera.name]))
+            views.append(gap_losses(keypoints, batch[camera.mask], shares, config.pretrain.diversity_margin))
+        losses = jax.tree.map(lambda *values: sum(values) / len(values), *views)
+        return sum(weight * losses[name] for name, weight in weights.items()), losses
+
+    return Objective(join(episodes), lambda key: init_adapters(config, backbone.feature_shape, key), loss)
+
+
+def pretrain(config: Any, backbone: Backbone) -> Path:
+    """The checkpoint of adapters by camera mount. It has a seed of its own, so all of a sweep's seeds share it."""
+    settings = config.pretrain
+    adapter = [config.adapter.width, config.adapter.bottleneck, config.adapter.keypoints]
+    key = storage.fingerprint(RECIPE_VERSION, backbone.fingerprint, sources.proxy_identity(config), settings.to_dict(), adapter)
+    folder = storage.cache_root() / "adapters" / key
+    with storage.lock_beside(folder):
+        return fit(
+            "Pre-training",
+            folder,
+            Settings(settings.steps, settings.batch_size, settings.learning_rate, ema=False),
+            settings.seed,
+            lambda: objective(config, backbone, sources.proxy(config)),
+        )

@@ -1,0 +1,98 @@
+"""Trains the close-up network on looks near the anchors, and away from them."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+from data_pipelines.episode import Camera
+from data_pipelines.table import Table
+from gap_jax.anchors.closeups import SIZE, UNIT, CloseUpNetwork, Gaze, Sighting, close_up, sample_offsets
+from gap_jax.anchors.priors import Priors
+from gap_jax.geometry import View
+from gap_jax.training.loop import Objective
+from gap_jax.training.step import Batch, Metrics
+
+LOOKS = 4  # at each frame
+NEAR, FAR = 0.033, 0.045  # metres from the middle within which an anchor must be found, and beyond which it must not
+# Each look aims close to an anchor, loosely at one, at the gripper or another anchor, or anywhere they might be.
+AIM_SHARES = np.array([0.3, 0.3, 0.15, 0.25])
+AIM_SPREADS = np.array([0.006, 0.022, 0.04, 0.02], np.float32)
+
+
+def aim(key: Array, view: View, row: Batch, priors: Priors) -> Float[Array, "3"]:
+    keys = jax.random.split(key, 6)
+    anchors = row["anchors"][:, :3]
+    anchor = jax.random.categorical(keys[0], 10.0 * row["watched"] + 10.0 * view.project(anchors)[1])
+    landmarks = jnp.vstack([anchors, row["pose"][:3]])
+    places = anchors[anchor] + jax.random.choice(keys[1], priors["cells"][anchor], (8,))
+    targets = [
+        anchors[anchor],
+        anchors[anchor],
+        jax.random.choice(keys[2], landmarks),
+        places[jnp.argmax(view.project(places)[1])],
+    ]
+    kind = jax.random.categorical(keys[3], np.log(AIM_SHARES))
+    spread = jnp.asarray(AIM_SPREADS)[kind] * np.array([1, 1, 0.5])
+    return jnp.stack(targets)[kind] + spread * jax.random.normal(keys[4], (3,))
+
+
+def vary_looks(key: Array, picture: Float[Array, "size size 4"]) -> Float[Array, "size size 4"]:
+    """Other light, and often less context, so that an anchor is known by itself and not by its neighbours."""
+    light_key, tint_key, context_key = jax.random.split(key, 3)
+    light = jax.random.uniform(light_key, minval=0.7, maxval=1.3) * (1 + 0.07 * jax.random.normal(tint_key, (3,)))
+    context = np.linalg.norm(sample_offsets(), axis=-1) < jax.random.uniform(context_key, minval=0.07, maxval=0.35)
+    return (picture * jnp.append(light, 1)).clip(0, 1) * context[..., None]
+
+
+def look(key: Array, row: Batch, camera: Camera, priors: Priors, augment: bool) -> Batch:
+    aim_key, roll_key, vary_key = jax.random.split(key, 3)
+    view = View.of(camera, row)
+    gaze = Gaze.towards(view, aim(aim_key, view, row, priors), augment * jax.random.uniform(roll_key, maxval=2 * np.pi))
+    picture = close_up(row[camera.name], view, gaze)
+    return {
+        "picture": vary_looks(vary_key, picture) if augment else picture,
+        "axes": gaze.axes,
+        "offset": gaze.to_plane(row["anchors"][:, :3]),
+        "waves": gaze.yaw_waves(row["anchors"][:, 3]),
+        "watched": row["watched"],
+        "in_view": view.project(row["anchors"][:, :3])[1],
+    }
+
+
+def sighting_losses(sighting: Sighting, looks: Batch, oriented: Array) -> Metrics:
+    def mean(values: Array, where: Array) -> Array:
+        return jnp.where(where, values, 0).sum() / jnp.maximum(where.sum(), 1)
+
+    distance = jnp.linalg.norm(looks["offset"], axis=-1)
+    close = looks["watched"] & looks["in_view"] & (distance < FAR)
+    decided = (close & (distance < NEAR)) | (looks["watched"] & (distance >= FAR))
+    miss = jnp.sqrt(((sighting.offset - looks["offset"]) ** 2).sum(-1) + 1e-8)
+    return {
+        "match": mean(optax.sigmoid_binary_cross_entropy(sighting.match, close), decided),
+        "offset": mean(miss / UNIT, close),
+        # The error is learned from the miss, and not the other way round, or hard looks would be given up on.
+        "error": mean((jnp.log(sighting.error) - jnp.log(jax.lax.stop_gradient(miss) + 5e-4)) ** 2, close) / 10,
+        "yaw": mean(((sighting.waves - looks["waves"]) ** 2).sum(-1).mean(-1), close & oriented),
+    }
+
+
+def objective(network: CloseUpNetwork, cameras: list[Camera], priors: Priors, table: Table, augment: bool) -> Objective:
+    def loss(params: Any, priors: Priors, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        keys = jax.random.split(key, (len(cameras), len(batch["row"]), LOOKS))
+        by_camera = []
+        for camera, camera_keys in zip(cameras, keys, strict=True):
+            look_once = functools.partial(look, camera=camera, priors=priors, augment=augment)
+            by_camera.append(jax.vmap(jax.vmap(look_once, (0, None)))(camera_keys, batch))
+        looks = jax.tree.map(lambda *x: jnp.stack(x).reshape(-1, *x[0].shape[2:]), *by_camera)
+        # Or XLA samples the image again for each tap of the first convolution.
+        looks = jax.lax.optimization_barrier(looks)
+        sighting: Any = network.apply(params, looks["picture"], looks["axes"])
+        losses = sighting_losses(sighting, looks, jnp.asarray(priors["oriented"]))
+        return sum(losses.values(), jnp.zeros(())), losses
+
+    return Objective(table, lambda key: network.init(key, jnp.zeros((1, SIZE, SIZE, 4)), jnp.zeros((1, 3, 3))), loss, priors)

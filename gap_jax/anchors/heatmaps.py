@@ -1,0 +1,78 @@
+"""Where to look: a heatmap for each anchor from GAP's adapter, at the backbone's patch size."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from data_pipelines.episode import Camera
+from data_pipelines.table import Table
+from gap_jax import geometry
+from gap_jax.adapters.keypoints import Trunk
+from gap_jax.backbones.backbone import PackedFeatures
+from gap_jax.geometry import View
+from gap_jax.layers import Pointwise
+from gap_jax.training.loop import Objective
+from gap_jax.training.step import Batch, Metrics
+
+FLOOR = 0.1  # the least that a camera can say for a place: it may be occluded, or the heatmap wrong
+PLAUSIBLE_SHARE = 0.25  # of an image's cells, which is what a cell's probability is compared with
+
+
+class Heatmaps(nn.Module):
+    width: int
+    bottleneck: int
+    anchors: int
+
+    @nn.compact
+    def __call__(self, features: PackedFeatures) -> Float[Array, "b anchors cells+1"]:
+        """Log-probabilities of each cell and, last, of being out of view."""
+        maps = Pointwise(self.anchors, name="anchors")(Trunk(self.width, self.bottleneck, name="trunk")(features))
+        absent = self.param("out_of_view", nn.initializers.zeros, (self.anchors,))
+        logits = [maps.reshape(len(maps), -1, self.anchors), jnp.broadcast_to(absent, (len(maps), 1, self.anchors))]
+        return nn.log_softmax(jnp.concatenate(logits, axis=1), axis=1).swapaxes(1, 2)
+
+
+def cell_shares(view: View, points: Float[Array, "n 3"], grid: int) -> Float[Array, "n cells+1"]:
+    """Each point spread bilinearly over the cells that it projects between, or all on "out of view"."""
+    pixels, in_view = view.project(points)
+    place = geometry.to_pixels(geometry.to_unit(pixels, view.size), grid).clip(0, grid - 1)
+    x, y = jnp.maximum(0, 1 - jnp.abs(place.T[..., None] - jnp.arange(grid)))
+    cells = (y[:, :, None] * x[:, None]).reshape(len(points), -1)
+    return jnp.concatenate([cells * in_view[:, None], ~in_view[:, None]], axis=-1)
+
+
+def support(view: View, heatmap: Float[Array, " cells+1"], points: Float[Array, "n 3"]) -> Float[Array, " n"]:
+    """The log-odds that one camera lends to the anchor being at each point."""
+    cells = len(heatmap) - 1
+    grid = round(cells**0.5)
+    pixels, in_view = view.project(points)
+    place = geometry.to_pixels(geometry.to_unit(pixels, view.size), grid)
+    chances = jnp.exp(heatmap)
+    inside = jax.scipy.ndimage.map_coordinates(chances[:-1].reshape(grid, grid), [*place.T[::-1]], 1, "nearest")
+    return jnp.log(FLOOR + jnp.where(in_view, PLAUSIBLE_SHARE * cells * inside, 2 * chances[-1]))
+
+
+def objective(network: Heatmaps, cameras: list[Camera], adapters: dict[str, Any], table: Table) -> Objective:
+    def init(key: Array) -> Any:
+        params = {}
+        for camera, camera_key in zip(cameras, jax.random.split(key, len(cameras)), strict=True):
+            fresh = network.init(camera_key, table[camera.name].parts[0][:1])["params"]
+            params[camera.name] = {"params": {**fresh, "trunk": adapters[camera.mount]["params"]["trunk"]}}
+        return params
+
+    def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        losses = {}
+        for camera in cameras:
+            grid = batch[camera.name].shape[1]
+
+            def shares(row: Batch, camera: Camera = camera, grid: int = grid) -> Array:
+                return cell_shares(View.of(camera, row), row["anchors"][:, :3], grid)
+
+            surprise = -(jax.vmap(shares)(batch) * network.apply(params[camera.name], batch[camera.name])).sum(-1)
+            losses[camera.name] = (surprise * batch["watched"]).sum() / jnp.maximum(batch["watched"].sum(), 1)
+        return jnp.mean(jnp.stack(list(losses.values()))), losses
+
+    return Objective(table, init, loss)

@@ -1,0 +1,149 @@
+"""Chooses a task's anchors from its demonstrations, and labels every step with them. Needs no images.
+
+An anchor is the gripper's pose at a common event that cannot be told from the anchors next to it. A step's phase is the
+number of anchors that lie behind it.
+"""
+
+import dataclasses
+import itertools
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from data_pipelines.episode import GOAL, GRIPPER_POSE, ActionSpec, Episode
+from gap_jax.anchors import heading
+from gap_jax.anchors.alignment import MISSING, common_events
+from gap_jax.anchors.events import GRASP, RELEASE, STOP, Event, find_events, holding_steps, holds
+
+FIXED_OFFSET = 0.008  # metres of scatter within which one event follows from another
+FIXED_OFFSET_SHARE = 0.1  # and this share of the distance between them
+LEAST_DEMOS_TO_DROP_A_CONTACT = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Track:
+    """A demonstration's gripper, step by step."""
+
+    poses: Float[np.ndarray, "steps 4"]
+    tilts: Float[np.ndarray, "steps 2"]
+    holding: Bool[np.ndarray, " steps"]
+    events: list[Event]
+    goal: Float[np.ndarray, "3"] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    reference: Float[np.ndarray, "4"]  # the quaternion at which yaw and tilt are zero
+    kinds: list[str]
+    tracks: list[Track]
+    steps: Int[np.ndarray, "demos anchors"]  # MISSING where a demonstration goes without an anchor
+    repeats: list[list[int]]  # in each demonstration, the steps that end a grasp which others do without
+
+    @property
+    def poses(self) -> Float[np.ndarray, "demos anchors 4"]:
+        return poses_at(self.tracks, self.steps)
+
+
+def poses_at(tracks: list[Track], steps: Int[np.ndarray, "demos events"]) -> Float[np.ndarray, "demos events 4"]:
+    poses = np.stack([track.poses[row] for track, row in zip(tracks, steps, strict=True)])
+    return np.where(steps[..., None] == MISSING, np.nan, poses)
+
+
+def make_track(episode: Episode, spec: ActionSpec, reference: np.ndarray) -> Track:
+    poses, tilts = heading.pose_and_tilt(episode.arrays[GRIPPER_POSE], reference)
+    spans = holds(episode, spec)
+    goal = episode.arrays[GOAL][0, :3] if GOAL in episode.arrays and episode.arrays[GOAL].shape[1] >= 3 else None
+    return Track(poses, tilts, holding_steps(len(poses), spans), find_events(poses, tilts, spans), goal)
+
+
+def fixed_offset(poses: Float[np.ndarray, "demos events 4"], event: int, origin: int) -> np.ndarray | None:
+    """Where `event` lies as seen from `origin`, if that is the same in most demonstrations."""
+    offsets = heading.relative(poses[:, event], poses[:, origin])[:, :3]
+    offsets = offsets[np.isfinite(offsets).all(axis=1)]
+    typical = np.median(offsets, axis=0)
+    scatter = np.quantile(np.linalg.norm(offsets - typical, axis=1), 0.7)
+    return typical if scatter < FIXED_OFFSET + FIXED_OFFSET_SHARE * np.linalg.norm(typical) else None
+
+
+def choose_anchors(events: list[Event], poses: Float[np.ndarray, "demos events 4"]) -> list[int]:
+    """Of events that move together, the one nearest to the scene is kept, since cameras see the scene."""
+
+    def leads_in(event: int) -> bool:
+        """A hover above the next stop, or the line-up of something held."""
+        offset = fixed_offset(poses, event + 1, event) if event + 1 < len(events) else None
+        if offset is None:
+            return False
+        return bool(-offset[2] > np.linalg.norm(offset[:2]) or (events[event].holding and offset[2] < FIXED_OFFSET))
+
+    def rank(event: int) -> tuple[int, int]:
+        kind = events[event].kind
+        return (GRASP, RELEASE, STOP).index(kind) + (kind == STOP and leads_in(event)), event
+
+    kept: list[int] = []
+    for event in sorted(range(len(events)), key=rank):
+        before, after = [e for e in kept if e < event][-1:], [e for e in kept if e > event][:1]
+        follows = any(fixed_offset(poses, event, origin) is not None for origin in before + after)
+        kind = events[event].kind
+        if not follows or kind == GRASP or (kind == RELEASE and len(poses) < LEAST_DEMOS_TO_DROP_A_CONTACT):
+            kept = sorted([*kept, event])
+    return kept
+
+
+def label(episodes: list[Episode], spec: ActionSpec, from_contacts: bool = True) -> Labels:
+    """Without `from_contacts`, as many anchors are spaced evenly in time, which is the ablation of contact labels."""
+    reference = episodes[0].arrays[GRIPPER_POSE][0, 3:]
+    tracks = [make_track(episode, spec, reference) for episode in episodes]
+    events, steps = common_events([track.events for track in tracks])
+    repeats = [
+        [event.step for event in track.events if event.kind == RELEASE and event.step not in row and event.step < max(row)]
+        for track, row in zip(tracks, steps, strict=True)
+    ]
+    kept = choose_anchors(events, poses_at(tracks, steps))
+    if from_contacts:
+        return Labels(reference, [events[event].kind for event in kept], tracks, steps[:, kept], repeats)
+    evenly = np.array([np.linspace(0, len(episode) - 1, len(kept) + 1)[1:] for episode in episodes]).astype(int)
+    return Labels(reference, [STOP] * len(kept), tracks, evenly, repeats)
+
+
+def phases(length: int, steps: Int[np.ndarray, " anchors"]) -> Int[np.ndarray, " steps"]:
+    """An anchor that a demonstration goes without counts as passed along with the one before."""
+    passed_after = np.maximum.accumulate(steps)
+    return (np.arange(length)[:, None] > passed_after).sum(axis=1)
+
+
+def travel_steps(track: Track, steps: Int[np.ndarray, " anchors"]) -> Int[np.ndarray, " steps"]:
+    """The anchor that each step travels towards, or MISSING.
+
+    Travel is the stretch between two stops whose extent differs with the scene: the longest in each phase, where the
+    last one counts for half, because a final approach keeps its direction.
+    """
+    travel = np.full(len(track.poses), MISSING)
+    start = 0
+    for anchor, end in enumerate(steps):
+        if end > start:
+            breaks = [start, *(event.step for event in track.events if start < event.step < end), end]
+            stretches = list(itertools.pairwise(breaks))
+            lengths = np.array([np.linalg.norm(track.poses[b, :2] - track.poses[a, :2]) for a, b in stretches])
+            lengths[-1] /= 2
+            travel[slice(*stretches[int(lengths.argmax())])] = anchor
+            start = end
+    return travel
+
+
+def step_labels(labels: Labels, demo: int) -> dict[str, np.ndarray]:
+    track, steps = labels.tracks[demo], labels.steps[demo]
+    time = np.arange(len(track.poses))
+    usable = np.ones(len(time), bool)
+    for repeat in labels.repeats[demo]:
+        # The first attempt moved the object, so it neither shows where the anchor is nor leads there.
+        usable[max((step for step in steps if step < repeat), default=MISSING) + 1 : repeat + 1] = False
+    settled = time[:, None] > [max((r for r in labels.repeats[demo] if r < step), default=MISSING) for step in steps]
+    return {
+        "pose": track.poses,
+        "tilt": track.tilts,
+        "holding": track.holding,
+        "phase": phases(len(time), steps),
+        "travel": travel_steps(track, steps),
+        "usable": usable,
+        "ahead": settled & (time[:, None] < steps),
+    }

@@ -1,0 +1,156 @@
+"""The 3-D lift: fuses every camera's sightings, now and from earlier calls, into a pose for each anchor.
+
+Heatmaps propose places, close-ups judge and refine them, and a Kalman filter takes in their rays. The tracked place
+competes with the proposals at every call, so a wrong first detection is replaced.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, UInt8
+
+from gap_jax.anchors import heading, heatmaps
+from gap_jax.anchors.closeups import Gaze, Sighting, close_up
+from gap_jax.anchors.priors import CELL, Priors
+from gap_jax.geometry import View
+
+PROPOSALS, FINALISTS = 40, 4
+MATCH_LIMITS = (-3.0, 6.0)  # one camera cannot veto what another sees clearly: its view may be blocked
+UNSEEN_SCORE = -20.0
+SWITCH_MARGIN, SWITCH_DISTANCE = 1.0, 0.025
+DRIFT = 0.002  # metres that an anchor may move between calls
+PIXEL_ERROR = 0.7
+NEAR_GRIPPER = 0.025  # closer, an anchor is left alone: the fingers are then easier to find than the object
+YAWS = np.linspace(-1, 1, 241, dtype=np.float32)  # of an anchor's range
+WAVE_WEIGHTS = np.array([0.3, 0.3, 1.0], np.float32)
+YAW_LOYALTY = 0.15  # among equally good yaws, the one nearest to the gripper's wins
+
+
+class Belief(NamedTuple):
+    position: Float[Array, "... 3"]
+    covariance: Float[Array, "... 3 3"]
+    score: Float[Array, "..."]  # how well recent close-ups of that place matched
+    yaw_votes: Float[Array, "... yaws"]
+    yaw: Float[Array, "..."]
+
+    @classmethod
+    def blank(cls, anchors: int) -> "Belief":
+        shapes = [(3,), (3, 3), (), YAWS.shape, ()]
+        blank = cls(*(jnp.zeros((anchors, *shape)) for shape in shapes))
+        return blank._replace(score=jnp.full(anchors, UNSEEN_SCORE, jnp.float32))
+
+    @property
+    def poses(self) -> Float[Array, "anchors 4"]:
+        return jnp.column_stack([self.position, self.yaw])
+
+
+class Evidence(NamedTuple):
+    """All cameras' close-ups of one place. Rays are summed in information form."""
+
+    score: Float[Array, ""]
+    information: Float[Array, "3 3"]
+    pull: Float[Array, "3"]  # information times the way from the place to the rays
+    yaw_votes: Float[Array, " yaws"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    """What the cameras show at one call."""
+
+    images: list[UInt8[Array, "height width 3"]]
+    views: list[View]
+    heatmaps: list[Float[Array, "anchors cells+1"]]
+    network: Callable[[Array, Array], Sighting]
+    gripper: Float[Array, "4"]
+    goal: Float[Array, "3"]
+
+    def examine(self, anchor: Array, places: Float[Array, "n 3"], yaws: Float[Array, " yaws"]) -> Evidence:
+        found = []
+        for image, view in zip(self.images, self.views, strict=True):
+            gazes = jax.vmap(Gaze.towards, (None, 0))(view, places)
+            pictures = jax.lax.optimization_barrier(jax.vmap(close_up, (None, None, 0))(image, view, gazes))
+            sightings = jax.tree.map(lambda x: x[:, anchor], self.network(pictures, gazes.axes))
+            found.append(jax.vmap(weigh, (None, 0, 0, None))(view, gazes, sightings, yaws))
+        return jax.tree.map(lambda *parts: sum(parts), *found)
+
+
+def weigh(view: View, gaze: Gaze, sighting: Sighting, yaws: Float[Array, " yaws"]) -> Evidence:
+    in_view = view.project(gaze.centre)[1]
+    variance = sighting.error**2 + (PIXEL_ERROR * gaze.distance / view.intrinsics[0, 0]) ** 2
+    weight = in_view * jax.nn.sigmoid(sighting.match) ** 4 / variance
+    point = gaze.to_space(sighting.offset)
+    ray = (point - gaze.origin) / jnp.maximum(jnp.linalg.norm(point - gaze.origin), 1e-6)
+    information = weight * (jnp.eye(3) - jnp.outer(ray, ray))
+    votes = weight * (WAVE_WEIGHTS * (gaze.yaw_waves(yaws) * sighting.waves).sum(-1)).sum(-1)
+    return Evidence(in_view * sighting.match.clip(*MATCH_LIMITS), information, information @ (point - gaze.centre), votes)
+
+
+def fuse(mean: Array, covariance: Array, place: Array, evidence: Evidence) -> tuple[Array, Array]:
+    """A Gaussian belief after the evidence that was gathered at `place`."""
+    covariance = jnp.linalg.solve(jnp.eye(3) + covariance @ evidence.information, covariance)
+    return mean + covariance @ (evidence.pull + evidence.information @ (place - mean)), covariance
+
+
+def track_anchor(scene: Scene, key: Array, anchor: Array, belief: Belief, prior: Priors, centre: Array) -> Belief:
+    yaws = prior["yaw"] + prior["yaw_range"] * YAWS
+
+    def plausibility(places: Array) -> Array:
+        return -0.25 * (((places - centre) / prior["spread"])[..., :2] ** 2).sum(-1)
+
+    def refine(place: Array, evidence: Evidence) -> tuple[Array, Array]:
+        """From nothing but the usual height, which fixes the depth along a single camera's ray."""
+        spread = jnp.array([CELL, CELL, prior["spread"][2]])
+        return fuse(place.at[2].set(centre[2]), jnp.diag(spread**2), place, evidence)
+
+    jitter_key, noise_key = jax.random.split(key)
+    cells = centre + prior["cells"] + jax.random.uniform(jitter_key, (3,), minval=-0.5, maxval=0.5) * np.array([CELL, CELL, 0])
+    promise = sum(heatmaps.support(view, maps[anchor], cells) for view, maps in zip(scene.views, scene.heatmaps, strict=True))
+    # The noise spreads the search over later calls when the heatmaps have no opinion.
+    promise += plausibility(cells) + 0.5 * jax.random.gumbel(noise_key, (len(cells),))
+    proposals = cells[jax.lax.top_k(jnp.where(np.arange(len(cells)) < prior["cell_count"], promise, -np.inf), PROPOSALS)[1]]
+    evidence = scene.examine(anchor, proposals, yaws)
+    best = jax.lax.top_k(evidence.score + plausibility(proposals), FINALISTS)[1]
+    places = jnp.vstack([belief.position, jax.vmap(refine)(proposals, evidence)[0][best]])
+    evidence = scene.examine(anchor, places, yaws)
+    scores = evidence.score + plausibility(places)
+
+    seen_before = belief.score > UNSEEN_SCORE
+    kept_evidence = jax.tree.map(lambda x: x[0], evidence)
+    drift = jnp.diag(jnp.minimum(DRIFT, prior["spread"] / 4) ** 2)
+    kept = Belief(
+        *fuse(belief.position, belief.covariance + drift, belief.position, kept_evidence),
+        score=(belief.score + scores[0]) / 2,
+        yaw_votes=belief.yaw_votes / 2 + kept_evidence.yaw_votes,
+        yaw=belief.yaw,
+    )
+    rival = 1 + jnp.argmax(scores[1:])
+    rival_evidence = jax.tree.map(lambda x: x[rival], evidence)
+    fresh = Belief(*refine(places[rival], rival_evidence), scores[rival], rival_evidence.yaw_votes, belief.yaw)
+    elsewhere = jnp.linalg.norm(fresh.position - kept.position) > SWITCH_DISTANCE
+    switch = ~seen_before | (elsewhere & (fresh.score > jnp.maximum(kept.score, scores[0]) + SWITCH_MARGIN))
+    belief = jax.tree.map(lambda new, old: jnp.where(switch, new, old), fresh, kept)
+    votes = belief.yaw_votes / (jnp.abs(belief.yaw_votes).max() + 1e3)
+    return belief._replace(yaw=yaws[jnp.argmax(votes + YAW_LOYALTY * jnp.cos(yaws - scene.gripper[3]))])
+
+
+def track(scene: Scene, key: Array, belief: Belief, priors: Priors, ahead: Bool[Array, " anchors"]) -> Belief:
+    """Updates the anchors that lie `ahead`. Those behind stay where they were: their objects may have been moved."""
+    centres = priors["centre"] + priors["follows_goal"][:, None] * scene.goal
+    near = jnp.linalg.norm(heading.relative(belief.poses, scene.gripper)[:, :3], axis=-1) < NEAR_GRIPPER
+    wanted = priors["visual"] & ((ahead & ~near) | (belief.score <= UNSEEN_SCORE))
+
+    def update(inputs: tuple) -> Belief:
+        is_wanted, key, anchor, belief, prior, centre = inputs
+        return jax.lax.cond(is_wanted, lambda: track_anchor(scene, key, anchor, belief, prior, centre), lambda: belief)
+
+    count = len(centres)
+    with jax.default_matmul_precision("highest"):
+        belief = jax.lax.map(update, (wanted, jax.random.split(key, count), jnp.arange(count), belief, priors, centres))
+    visual = priors["visual"]
+    return belief._replace(
+        position=jnp.where(visual[:, None], belief.position, centres), yaw=jnp.where(visual, belief.yaw, priors["yaw"])
+    )

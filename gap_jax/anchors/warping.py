@@ -1,0 +1,117 @@
+"""New demonstrations from old ones, by moving the anchors and bending the travel between them to match.
+
+The policy sees only geometry, so this needs no simulator and no images. It keeps the policy from learning where one
+object happened to lie relative to another.
+"""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Float
+
+from data_pipelines.episode import ActionSpec, Episode
+from gap_jax.anchors import heading
+from gap_jax.anchors.alignment import MISSING
+from gap_jax.anchors.priors import Priors, circular_mean
+
+STRETCH = (0.15, 1.6)
+WIDEN = 1.3  # new turns and heights range this much further than the demonstrations'
+SMOOTHING = 5  # steps, longer than a controller's lag
+
+
+def controller_gains(episodes: list[Episode], spec: ActionSpec) -> Float[np.ndarray, "2"]:
+    """Metres moved and radians turned for one unit of action, lag and sign included. Zero if nothing turns."""
+    window = np.ones(SMOOTHING)
+    moved, commanded = [], []
+    for episode in episodes:
+        assert episode.actions is not None
+        pose = episode.arrays["pose"]
+        moved.append(np.diff(np.c_[pose[:, :3], np.unwrap(pose[:, 3])], axis=0, append=np.nan)[:-1])
+        turns = episode.actions[:-1, spec.rotation[2:]] if spec.rotation else np.zeros((len(pose) - 1, 1))
+        commanded.append(np.c_[episode.actions[:-1, spec.translation], turns])
+    motion, actions = (np.apply_along_axis(np.convolve, 0, np.vstack(x), window) for x in (moved, commanded))
+    # Regressing action on motion leaves out pushes against things that do not give.
+    gains = [
+        (motion[:, part] ** 2).sum() / product if abs(product := (motion * actions)[:, part].sum()) > 1e-6 else 0.0
+        for part in (slice(0, 2), slice(3, 4))
+    ]
+    return np.array(gains, np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Variety:
+    """How far the travel towards each anchor differs among the demonstrations."""
+
+    swing: Float[np.ndarray, " anchors"]  # radians of direction, to each side
+    turns: Float[np.ndarray, "2 anchors"]  # least and most change of yaw
+    heights: Float[np.ndarray, "2 anchors"]
+
+
+def widened_range(values: Float[np.ndarray, "demos anchors"]) -> Float[np.ndarray, "2 anchors"]:
+    low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+    return (low + high) / 2 + WIDEN * np.stack([low - high, high - low]) / 2
+
+
+def measure_variety(episodes: list[Episode], priors: Priors) -> Variety:
+    shape = (len(episodes), len(priors["centre"]))
+    directions, turns, heights = np.full((3, *shape), np.nan)
+    for demo, anchor in np.ndindex(shape):
+        arrays = episodes[demo].arrays
+        if len(steps := np.flatnonzero(arrays["travel"][:-1] == anchor)):
+            x, y, _, turns[demo, anchor] = heading.relative(arrays["pose"][steps[-1] + 1], arrays["pose"][steps[0]])
+            directions[demo, anchor] = np.arctan2(y, x)
+            heights[demo, anchor] = arrays["anchors"][0, anchor, 2]
+    directions, turns, heights = (np.where(np.isnan(x).all(0), 0, x) for x in (directions, turns, heights))
+    scatter = np.sqrt(np.nanmean(heading.wrap(directions - circular_mean(directions)) ** 2, axis=0))
+    swing = np.minimum(3 * scatter, np.pi) if len(episodes) >= 3 else np.full(shape[1], np.pi)
+    # An object that was turned one way might as well have been turned the other.
+    both_ways = np.vstack([turns, 2 * np.where(np.abs(np.nanmean(turns, 0)) < np.pi / 4, 0, np.nanmean(turns, 0)) - turns])
+    return Variety(swing, widened_range(both_ways), np.maximum(widened_range(heights), np.nanmin(heights, axis=0)))
+
+
+def warp(
+    episode: Episode,
+    spec: ActionSpec,
+    gains: Float[np.ndarray, "2"],
+    priors: Priors,
+    variety: Variety,
+    copies: int,
+    rng: np.random.Generator,
+) -> tuple[Float[np.ndarray, "copies steps 4"], Float[np.ndarray, "copies steps action"], Float[np.ndarray, "copies k 4"]]:
+    """The gripper's poses, the actions and the anchors of `copies` new demonstrations."""
+    assert episode.actions is not None
+    arrays = episode.arrays
+    pose = np.c_[arrays["pose"][:, :3], np.unwrap(arrays["pose"][:, 3])]
+    motion = np.diff(pose, axis=0, append=pose[-1:])
+    extra = np.zeros((copies, len(pose), 2))  # height and yaw that each step adds
+    swings, stretches = np.zeros((copies, len(pose))), np.ones((copies, len(pose)))
+    for anchor, step in enumerate(arrays["anchor_steps"][0]):
+        travel = np.flatnonzero(arrays["travel"] == anchor)
+        if step == MISSING or not len(travel):
+            continue
+        swings[:, travel] = rng.uniform(-1, 1, (copies, 1)) * variety.swing[anchor]
+        stretches[:, travel] = rng.uniform(*STRETCH, (copies, 1))
+        shares = np.linalg.norm(motion[travel, :3], axis=1) + 1e-6
+        shares /= shares.sum()
+        rise = rng.uniform(*variety.heights[:, anchor], copies) - arrays["anchors"][0, anchor, 2] - extra[..., 0].sum(1)
+        extra[:, travel, 0] = rise[:, None] * shares
+        if priors["oriented"][anchor] and gains[1]:
+            more_turn = rng.uniform(*variety.turns[:, anchor], copies) - motion[travel, 3].sum()
+            extra[:, travel, 1] = more_turn[:, None] * shares
+        # Travel stays straight while the gripper turns; everything else turns with the gripper.
+        swings[:, travel] -= np.cumsum(extra[:, travel, 1], axis=1)
+
+    angles = swings + np.cumsum(extra[..., 1], axis=1)
+    motions = heading.turn(np.broadcast_to(motion, (copies, *motion.shape)), angles)
+    actions = heading.turn_actions(np.broadcast_to(episode.actions, (copies, *episode.actions.shape)), angles, spec)
+    motions[..., :2] *= stretches[..., None]
+    actions[..., spec.translation[:2]] *= stretches[..., None]
+    motions[..., 2:] += extra
+    actions[..., spec.translation[2]] += extra[..., 0] / gains[0]
+    if gains[1]:
+        actions[..., spec.rotation[2]] += extra[..., 1] / gains[1]
+    poses = pose[0] + np.cumsum(motions, axis=1) - motions
+    # An anchor may fall inside a merged step, so it keeps its small offset from that step's start.
+    at = arrays["anchor_steps"][0]
+    offsets = heading.relative(arrays["anchors"][0], arrays["pose"][at])
+    return poses, actions, poses[:, at] + heading.turn(np.broadcast_to(offsets, (copies, *offsets.shape)), poses[:, at, 3])

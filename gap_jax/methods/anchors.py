@@ -1,0 +1,167 @@
+"""gap3d: diffusion on 3-D anchors, which the gripper's own contacts label. docs/gap3d.md explains it."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from data_pipelines.episode import GOAL, GRIPPER_OPENING, GRIPPER_POSE, DatasetSpec
+from data_pipelines.errors import UserError
+from data_pipelines.table import Table
+from gap_jax.anchors import closeup_training, conditioning, heading, heatmaps, tracking
+from gap_jax.anchors.closeups import CloseUpNetwork
+from gap_jax.anchors.demonstrations import Demonstrations, decoded_frames
+from gap_jax.backbones.feature_cache import cached_features
+from gap_jax.geometry import View
+from gap_jax.methods.base import Features, Method, Observation, Training
+from gap_jax.normalisation import Range, denormalise, normalise
+from gap_jax.progress import say
+from gap_jax.training.loop import Objective
+from gap_jax.training.step import Batch, Metrics, Settings
+
+HEADROOM = 1.3  # corrections make actions larger than any in the demonstrations
+LEAST_TURN_SPAN = 0.3  # of the controller's limit
+DRAWN_REACH = np.array([0, -0.02, -0.01, 0.01, 0.02])  # metres along an anchor's heading, which show its yaw
+
+
+class Memory(NamedTuple):
+    belief: tracking.Belief
+    phase: Array
+
+
+class AnchorMethod(Method):
+    def __init__(self, config: Any, spec: DatasetSpec):
+        super().__init__(config, spec)
+        self.calibration_keys = [key for camera in spec.cameras for key in (camera.intrinsics, camera.extrinsics)]
+        missing = [key for key in [GRIPPER_POSE, *self.calibration_keys] if key not in spec.arrays]
+        missing += [] if spec.cameras else ["a camera"]
+        missing += [] if self.actions.translation else [f"gripper steps as actions (it has {self.actions.control_mode})"]
+        if missing:
+            raise UserError(
+                f"gap3d needs calibrated cameras and the gripper's pose and steps, and the data lacks: {', '.join(missing)}. "
+                "Add them, or use --config=gap, which works without."
+            )
+
+    @property
+    def array_keys(self) -> list[str]:
+        return [key for key in (GRIPPER_POSE, GRIPPER_OPENING, GOAL) if key in self.spec.arrays] + self.calibration_keys
+
+    def heatmap_network(self, anchors: int) -> heatmaps.Heatmaps:
+        return heatmaps.Heatmaps(self.config.adapter.width, self.config.adapter.bottleneck, anchors)
+
+    def close_up_network(self, anchors: int) -> CloseUpNetwork:
+        return CloseUpNetwork(anchors, self.config.closeups.width)
+
+    def train_detectors(self, training: Training, demos: Demonstrations) -> dict[str, Any]:
+        config, cameras, count = self.config, self.spec.cameras, len(demos.labels.kinds)
+
+        def heatmap_objective() -> Objective:
+            encode = functools.partial(cached_features, training.backbone)
+            table = demos.detection_table("Encoding demonstrations", config.heatmaps.stride, encode)
+            return heatmaps.objective(self.heatmap_network(count), cameras, training.adapters, table)
+
+        def close_up_objective() -> Objective:
+            table = demos.detection_table("Decoding demonstrations", 1, decoded_frames)
+            network = self.close_up_network(count)
+            return closeup_training.objective(network, cameras, demos.priors, table, config.augment.images)
+
+        detectors = {}
+        for name, objective in {"heatmaps": heatmap_objective, "closeups": close_up_objective}.items():
+            stage = config[name]
+            settings = Settings(stage.steps, stage.batch_size, stage.learning_rate, device_data_gb=config.train.device_data_gb)
+            detectors[name] = training.fit_stage(name, settings, objective)
+        return detectors
+
+    def action_range(self, table: Table) -> Range:
+        """Alike for all axes of a step, and of a turn, since the heading frame mixes them."""
+        actions = table["actions"].load()[:, 0]
+        low, high = actions.min(axis=0), actions.max(axis=0)
+        for part, least in ((self.actions.translation, 0), (self.actions.rotation, LEAST_TURN_SPAN)):
+            if part:
+                limit = self.actions.high[part[0]]
+                high[part] = np.clip(HEADROOM * np.quantile(np.abs(actions[:, part]).max(1), 0.99), least * limit, limit)
+                low[part] = -high[part]
+        return {"centre": (low + high) / 2, "half": (high - low) / 2}
+
+    def objective(self, training: Training) -> Objective:
+        demos = Demonstrations(self.config, training.dataset, self.actions)
+        count, augment = len(demos.labels.kinds), self.config.augment
+        say(f"Anchors in the demonstrations: {', '.join(demos.labels.kinds)}.")
+        detectors = self.train_detectors(training, demos)
+        table = demos.policy_table()
+        constants = detectors | {"priors": demos.priors, "gains": demos.gains, "reference": demos.labels.reference}
+        constants["actions"] = self.action_range(table)
+        head = self.diffusion(self.actions.size + 1)
+
+        def init(key: Array) -> Any:
+            example = {name: jnp.asarray(column.parts[0][:1]) for name, column in table.items()}
+            return {"head": head.init(key, conditioning.condition(example, constants["priors"]["oriented"]).shape[-1])}
+
+        def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+            displace_key, blur_key, head_key = jax.random.split(key, 3)
+            batch = conditioning.displace(batch, displace_key, augment.recovery, self.actions, constants["gains"])
+            batch = conditioning.blur_anchors(batch, blur_key, augment.anchor_noise)
+            # The phase after each action is one more channel of the chunk.
+            phases = 2 * batch["next_phases"][..., None] / count - 1
+            chunks = jnp.concatenate([normalise(batch["actions"], constants["actions"]).clip(-1, 1), phases], axis=-1)
+            condition = conditioning.condition(batch, constants["priors"]["oriented"])
+            return head.loss(params["head"], head_key, condition, chunks), {}
+
+        return Objective(table, init, loss, constants)
+
+    def initial_memory(self, constants: Any) -> Memory:
+        return Memory(tracking.Belief.blank(len(constants["priors"]["centre"])), jnp.zeros((), jnp.int32))
+
+    def scene(self, constants: Any, observation: Observation, features: Features, gripper: Array) -> tracking.Scene:
+        cameras, count = self.spec.cameras, len(constants["priors"]["centre"])
+        network: Any = self.heatmap_network(count)
+        goal = observation.get(GOAL, jnp.zeros(0))
+        return tracking.Scene(
+            images=[observation[camera.name] for camera in cameras],
+            views=[View.of(camera, observation) for camera in cameras],
+            heatmaps=[network.apply(constants["heatmaps"][c.name], features[c.name][None])[0] for c in cameras],
+            network=functools.partial(self.close_up_network(count).apply, constants["closeups"]),  # type: ignore[arg-type]
+            gripper=gripper,
+            goal=goal[:3] if len(goal) >= 3 else jnp.zeros(3),
+        )
+
+    def act(
+        self, params: Any, constants: Any, memory: Memory, observation: Observation, features: Features, key: Array
+    ) -> tuple[Float[Array, "horizon action"], Memory]:
+        track_key, sample_key = jax.random.split(key)
+        priors, count = constants["priors"], len(memory.belief.score)
+        gripper, tilt = heading.pose_and_tilt(observation[GRIPPER_POSE], constants["reference"])
+        scene = self.scene(constants, observation, features, gripper)
+        belief = tracking.track(scene, track_key, memory.belief, priors, ahead=np.arange(count) >= memory.phase)
+        state = {
+            "anchors": heading.relative(belief.poses, gripper),
+            "present": jnp.ones(count, bool),
+            "height": gripper[2:3],
+            "tilt": tilt,
+            "opening": observation.get(GRIPPER_OPENING, jnp.zeros(1)),
+            "phase": memory.phase,
+        }
+        condition = conditioning.condition(jax.tree.map(lambda x: x[None], state), priors["oriented"])
+        chunk = self.diffusion(self.actions.size + 1).sample(params["head"], sample_key, condition)[0]
+        actions = heading.turn_actions(denormalise(chunk[:, :-1], constants["actions"]), gripper[3], self.actions)
+        phase = jnp.round((chunk[self.config.execute_steps - 1, -1] + 1) * count / 2).astype(jnp.int32)
+        return actions, Memory(belief, phase)
+
+    def landmarks(
+        self, params: Any, constants: Any, memory: Memory, observation: Observation, features: Features
+    ) -> dict[str, Float[Array, "groups points 2"]]:
+        belief = memory.belief
+        reach = constants["priors"]["oriented"][:, None] * DRAWN_REACH
+        points = belief.position[:, None] + heading.turn(reach[..., None] * np.array([1, 0, 0]), belief.yaw[:, None])
+        ahead = np.arange(len(points))[:, None] >= memory.phase - 1
+        landmarks = {}
+        for camera in self.spec.cameras:
+            pixels, in_view = View.of(camera, observation).project(points)
+            landmarks[camera.name] = jnp.where((in_view & ahead)[..., None], pixels, jnp.nan)
+        return landmarks
+
+
+METHOD = AnchorMethod

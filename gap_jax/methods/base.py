@@ -1,0 +1,79 @@
+"""What the pipeline and the `Policy` object ask of a method."""
+
+import abc
+import dataclasses
+import importlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from jaxtyping import Array, Float
+
+from data_pipelines import rlds
+from data_pipelines.chunks import merge_idle_steps
+from data_pipelines.episode import DatasetSpec, Episode
+from data_pipelines.errors import UserError
+from gap_jax.backbones.backbone import Backbone, PackedFeatures
+from gap_jax.heads.diffusion import Diffusion
+from gap_jax.progress import progress_bar
+from gap_jax.training.loop import Objective
+from gap_jax.training.step import Settings
+
+Observation = dict[str, Array]
+Features = dict[str, PackedFeatures]  # by camera
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """What a method may draw on while it builds its policy's objective."""
+
+    dataset: rlds.Dataset
+    backbone: Backbone
+    adapters: dict[str, Any]  # GAP's, by camera mount; random if `pretrain.steps` is 0
+    # Trains a part that the policy rests on, in a folder of its own, and returns its parameters.
+    fit_stage: Callable[[str, Settings, Callable[[], Objective]], Any]
+
+
+class Method(abc.ABC):
+    def __init__(self, config: Any, spec: DatasetSpec):
+        """Refuses data that the method cannot learn from."""
+        if spec.actions is None:
+            raise UserError("The dataset has no actions, so no policy can be trained on it. Bring demonstrations.")
+        self.config, self.spec, self.actions = config, spec, spec.actions
+
+    def diffusion(self, action_size: int) -> Diffusion:
+        return Diffusion(action_size, **self.config.head.to_dict())
+
+    def episodes(self, dataset: rlds.Dataset, label: str) -> Iterator[Episode]:
+        """The demonstrations as every method sees them, one in memory at a time."""
+        with progress_bar(label, len(dataset), "episode") as bar:
+            for episode in dataset:
+                yield merge_idle_steps(episode, self.actions, self.config.data.merge_idle)
+                bar.update()
+
+    @property
+    @abc.abstractmethod
+    def array_keys(self) -> list[str]:
+        """The observations that the policy reads, beside the cameras' frames."""
+
+    @abc.abstractmethod
+    def objective(self, training: Training) -> Objective:
+        """The policy's. Its parameters and constants are all that `act` is given."""
+
+    def initial_memory(self, constants: Any) -> Any:
+        return ()
+
+    @abc.abstractmethod
+    def act(
+        self, params: Any, constants: Any, memory: Any, observation: Observation, features: Features, key: Array
+    ) -> tuple[Float[Array, "horizon action"], Any]:
+        """A chunk in the robot's own units, and the memory for the next call."""
+
+    @abc.abstractmethod
+    def landmarks(
+        self, params: Any, constants: Any, memory: Any, observation: Observation, features: Features
+    ) -> dict[str, Float[Array, "groups points 2"]]:
+        """The pixels that the policy attends to in each camera, for drawing. NaN where there is nothing to draw."""
+
+
+def make_method(config: Any, spec: DatasetSpec) -> Method:
+    return importlib.import_module(f"gap_jax.methods.{config.method}").METHOD(config, spec)

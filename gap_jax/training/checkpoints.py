@@ -1,0 +1,69 @@
+"""Orbax checkpoints: the training state, the constants that go with it, and a JSON record."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from data_pipelines import storage
+from data_pipelines.errors import UserError
+from gap_jax.training.step import TrainState
+
+FORMAT_VERSION = 1
+KEPT = 2
+
+
+def latest(folder: Path) -> Path | None:
+    """Orbax gives a checkpoint its bare step number only once it is whole."""
+    steps = [path for path in folder.glob("*") if path.name.isdigit()]
+    return max(steps, key=lambda path: int(path.name), default=None)
+
+
+def open_manager(folder: Path) -> ocp.CheckpointManager:
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=KEPT, enable_async_checkpointing=False, cleanup_tmp_directories=True
+    )
+    return ocp.CheckpointManager(folder.absolute(), options=options)
+
+
+def save(manager: ocp.CheckpointManager, state: TrainState, constants: Any, record: dict[str, Any]) -> None:
+    # Host arrays carry no device layout, so any machine can restore them.
+    state, constants = jax.device_get((state, constants))
+    progress = {"key": state.key, "params": state.params, "optimiser": jax.tree.leaves(state.optimiser)}
+    items = ocp.args.Composite(
+        model=ocp.args.StandardSave({"params": state.ema, "constants": constants}),
+        progress=ocp.args.StandardSave(progress),
+        record=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **record}),
+    )
+    manager.save(int(state.step), args=items)
+
+
+def read_record(checkpoint: Path) -> dict[str, Any]:
+    record = storage.read_json(checkpoint / "record" / "metadata")
+    storage.require_format(record, FORMAT_VERSION, checkpoint)
+    return record
+
+
+def read_item(checkpoint: Path, item: str) -> Any:
+    try:
+        return ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore((checkpoint / item).absolute())
+    except Exception as error:  # Orbax wraps its storage library's errors in the bare class
+        raise UserError(
+            f"The checkpoint {checkpoint} is damaged ({str(error)[:200]}). Copy it again, or delete it and run "
+            "the same command to train on from the one before."
+        ) from None
+
+
+def read_model(checkpoint: Path) -> tuple[Any, Any]:
+    """The averaged parameters and their constants."""
+    model = read_item(checkpoint, "model")
+    return model["params"], model["constants"]
+
+
+def read_state(checkpoint: Path, shapes: TrainState) -> TrainState:
+    ema, progress = read_model(checkpoint)[0], read_item(checkpoint, "progress")
+    optimiser = jax.tree.unflatten(jax.tree.structure(shapes.optimiser), progress["optimiser"])
+    step: Any = np.int32(checkpoint.name)
+    return TrainState(step, progress["key"], progress["params"], ema, optimiser)
