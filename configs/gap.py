@@ -39,6 +39,10 @@ def get_config(variant: str = "") -> ConfigDict:
     config.adapter.learning_rate_scale = 1.0
     config.adapter.keypoint_noise = 0.01
     config.adapter.state_noise = 0.05
+    config.adapter.place_noise = 0.5
+    config.adapter.base_noise = 0.05
+    config.adapter.heading_frame = True
+    config.adapter.dropout = 0.0
     config.head.noise_draws = 4
     config.update({"": {}, "paper": PAPER}[variant])
     return config

@@ -50,7 +50,7 @@ class Backbone:
         if image_size % self.model.patch:
             raise UserError(f"backbone.image_size is {image_size}. Use a multiple of {self.model.patch}, such as 224.")
         self.image_size = image_size
-        self.weights_digest = storage.file_digest(self.folder / "model.safetensors")
+        self.weights_digest = dinov2_weights.digest(self.folder)
 
     @property
     def feature_shape(self) -> tuple[int, int, int]:

@@ -1,11 +1,12 @@
 """Reads DINOv2 from the files that Hugging Face publishes: config.json and model.safetensors."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 from jaxtyping import Float
 
 from data_pipelines import storage
@@ -102,10 +103,21 @@ def convert(tensors: dict[str, np.ndarray], model: DinoV2, image_size: int) -> d
     return {"params": params}
 
 
-def read_params(folder: Path, model: DinoV2, image_size: int) -> dict[str, Any]:
+@contextlib.contextmanager
+def reading(folder: Path) -> Iterator[Any]:
     path = folder / "model.safetensors"
     try:
-        tensors = {key: value.astype(np.float32) for key, value in safetensors.numpy.load_file(path).items()}
-        return convert(tensors, model, image_size)
+        with safetensors.safe_open(path, "numpy") as file:
+            yield file
     except (safetensors.SafetensorError, KeyError) as error:
-        raise UserError(f"{path} is cut off or is not DinoV2Model's ({error}). Delete it and fetch it again.") from None
+        raise UserError(f"{path} is cut off or is not a Dinov2Model ({error}). Delete it and fetch it again.") from None
+
+
+def digest(folder: Path) -> str:
+    with reading(folder):
+        return storage.file_digest(folder / "model.safetensors")
+
+
+def read_params(folder: Path, model: DinoV2, image_size: int) -> dict[str, Any]:
+    with reading(folder) as file:
+        return convert({key: file.get_tensor(key).astype(np.float32) for key in file.offset_keys()}, model, image_size)

@@ -12,6 +12,8 @@ from data_pipelines.episode import GOAL, GRIPPER_OPENING, GRIPPER_POSE, STATE
 from data_pipelines.table import join
 from gap_jax import geometry
 from gap_jax.adapters.pretraining import make_adapter
+from gap_jax.anchors import heading
+from gap_jax.backbones.backbone import pack, unpack
 from gap_jax.backbones.feature_cache import cached_features
 from gap_jax.methods.base import Features, Method, Observation, Training
 from gap_jax.normalisation import denormalise, fit_range, normalise
@@ -51,7 +53,15 @@ class KeypointMethod(Method):
             parts.append((normalise(self.state(observation), constants["state"]), self.config.adapter.state_noise))
         clean = jnp.concatenate([part for part, _ in parts], axis=-1)
         spread = np.concatenate([np.full(part.shape[-1], noise) for part, noise in parts])
+        spread[parts[0][0].shape[-1] :][:2] = self.config.adapter.place_noise
+        spread[: parts[0][0].shape[-1] // 2] = self.config.adapter.base_noise
         return clean if key is None else clean + spread * jax.random.normal(key, clean.shape)
+
+    def turn(self, chunks: Any, observation: dict[str, Any], direction: int) -> Any:
+        if not self.config.adapter.heading_frame:
+            return chunks
+        yaw = heading.pose_and_tilt(observation[GRIPPER_POSE], np.array([0, 1, 0, 0], np.float32))[0][..., 3:]
+        return heading.turn_actions(chunks, direction * yaw, self.actions)
 
     def examples(self, training: Training) -> list[dict[str, np.ndarray]]:
         episodes = []
@@ -59,6 +69,7 @@ class KeypointMethod(Method):
             assert episode.actions is not None
             columns = {key: episode.arrays[key] for key in self.array_keys}
             columns["actions"] = action_chunks(episode.actions, self.actions, self.config.head.horizon)
+            columns["actions"] = self.turn(columns["actions"], episode.arrays, -1)
             for camera in self.spec.cameras:
                 columns[camera.name] = cached_features(training.backbone, episode.frames[camera.name])
             episodes.append(columns)
@@ -80,6 +91,11 @@ class KeypointMethod(Method):
 
         def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:
             noise_key, head_key = jax.random.split(key)
+            if rate := self.config.adapter.dropout:
+                for number, camera in enumerate(self.spec.cameras):
+                    x = batch[camera.name]
+                    keep = jax.random.bernoulli(jax.random.fold_in(key, number), 1 - rate, (len(x), 1, 1, x.shape[-1]))
+                    batch = batch | {camera.name: pack(unpack(x) * keep / (1 - rate))}
             condition = self.condition(constants, self.keypoints(params, batch), batch, noise_key)
             return head.loss(params["head"], head_key, condition, normalise(batch["actions"], constants["actions"])), {}
 
@@ -90,8 +106,8 @@ class KeypointMethod(Method):
     ) -> tuple[Float[Array, "horizon action"], Any]:
         observation, features = jax.tree.map(lambda x: x[None], (observation, features))
         condition = self.condition(constants, self.keypoints(params, features), observation, None)
-        chunk = self.diffusion(self.actions.size).sample(params["head"], key, condition)[0]
-        return denormalise(chunk, constants["actions"]), memory
+        chunk = self.diffusion(self.actions.size).sample(params["head"], key, condition)
+        return self.turn(denormalise(chunk, constants["actions"]), observation, 1)[0], memory
 
     def landmarks(
         self, params: Any, constants: Any, memory: Any, observation: Observation, features: Features
