@@ -25,8 +25,9 @@ def condition(state: Batch, oriented: Bool[Array, " anchors"]) -> Float[Array, "
     reach = jnp.tanh(jnp.linalg.norm(anchors[..., :2], axis=-1, keepdims=True) / SCALES[:, 0])
     described = jnp.concatenate([offsets, reach, jnp.ones((batch, count, 1))], axis=-1) * seen[..., None]
     body = [state["height"] / 0.1, state["tilt"], jnp.tanh(state["tilt"] / 0.1), 2 * state["opening"] - 1]
+    body += [jnp.cos(state["yaw"]), jnp.sin(state["yaw"]), jnp.tanh(state["opening"] / 0.1)]
     phase = jax.nn.one_hot(state["phase"], count + 1)
-    return jnp.concatenate([described.reshape(batch, -1), *body, jnp.tanh(state["opening"] / 0.1), phase], axis=-1)
+    return jnp.concatenate([described.reshape(batch, -1), *body, phase], axis=-1)
 
 
 def displace(batch: Batch, key: Array, metres: float, spec: ActionSpec, gains: Float[Array, "2"]) -> Batch:
@@ -44,6 +45,7 @@ def displace(batch: Batch, key: Array, metres: float, spec: ActionSpec, gains: F
     return batch | {
         "anchors": heading.relative(batch["anchors"], offset[:, None]),
         "height": batch["height"] + offset[:, 2:3],
+        "yaw": batch["yaw"] + offset[:, 3:],
         "tilt": heading.turn(batch["tilt"] + tilt, -offset[:, 3]),
         "actions": heading.turn_actions(actions, -offset[:, 3:], spec),
     }

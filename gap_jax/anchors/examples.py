@@ -47,6 +47,7 @@ def make_rows(
     return {name: np.broadcast_to(value, (copies, *value.shape)) for name, value in shared.items()} | {
         "anchors": np.nan_to_num(heading.relative(anchors[:, None], poses[:, :, None])),
         "height": poses[..., 2:3],
+        "yaw": poses[..., 3:],
         "phase": arrays["phase"][lagged],
         "actions": heading.turn_actions(chunks, -poses[..., 3:], spec),
     }

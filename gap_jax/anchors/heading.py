@@ -1,6 +1,6 @@
 """The heading frame: the base frame turned about the vertical with the gripper. Works on NumPy and JAX arrays alike.
 
-A pose is (x, y, z, yaw). The policy sees and acts in this frame, so turning the whole scene changes nothing for it.
+A pose is (x, y, z, yaw). Policies act in this frame, which is also the one that a wrist camera sees.
 """
 
 from typing import Any

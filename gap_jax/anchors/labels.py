@@ -16,7 +16,7 @@ from gap_jax.anchors.alignment import MISSING, common_events
 from gap_jax.anchors.events import GRASP, RELEASE, STOP, Event, find_events, holding_steps, holds
 
 FIXED_OFFSET = 0.008  # metres of scatter within which one event follows from another
-FIXED_OFFSET_SHARE = 0.1  # and this share of the distance between them
+FIXED_OFFSET_SHARE = 0.15  # and this share of the distance between them
 LEAST_DEMOS_TO_DROP_A_CONTACT = 3
 
 
@@ -82,7 +82,8 @@ def choose_anchors(events: list[Event], poses: Float[np.ndarray, "demos events 4
     kept: list[int] = []
     for event in sorted(range(len(events)), key=rank):
         before, after = [e for e in kept if e < event][-1:], [e for e in kept if e > event][:1]
-        follows = any(fixed_offset(poses, event, origin) is not None for origin in before + after)
+        frames = (poses, poses * [1, 1, 1, 0])  # the offset may turn with the gripper, or not
+        follows = any(fixed_offset(frame, event, origin) is not None for frame in frames for origin in before + after)
         kind = events[event].kind
         if not follows or kind == GRASP or (kind == RELEASE and len(poses) < LEAST_DEMOS_TO_DROP_A_CONTACT):
             kept = sorted([*kept, event])

@@ -103,12 +103,13 @@ def warp(
 
     angles = swings + np.cumsum(extra[..., 1], axis=1)
     motions = heading.turn(np.broadcast_to(motion, (copies, *motion.shape)), angles)
-    actions = heading.turn_actions(np.broadcast_to(episode.actions, (copies, *episode.actions.shape)), angles, spec)
     motions[..., :2] *= stretches[..., None]
-    actions[..., spec.translation[:2]] *= stretches[..., None]
     motions[..., 2:] += extra
-    actions[..., spec.translation[2]] += extra[..., 0] / gains[0]
+    # Only the change of motion is added. The rest of an action presses on something, and keeps its direction.
+    actions = np.repeat(episode.actions[None], copies, axis=0)
+    actions[..., spec.translation] += (motions - motion)[..., :3] / gains[0]
     if gains[1]:
+        actions[..., spec.rotation[:2]] = heading.turn(actions[..., spec.rotation[:2]], np.cumsum(extra[..., 1], axis=1))
         actions[..., spec.rotation[2]] += extra[..., 1] / gains[1]
     poses = pose[0] + np.cumsum(motions, axis=1) - motions
     # An anchor may fall inside a merged step, so it keeps its small offset from that step's start.

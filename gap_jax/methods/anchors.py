@@ -140,6 +140,7 @@ class AnchorMethod(Method):
             "anchors": heading.relative(belief.poses, gripper),
             "present": jnp.ones(count, bool),
             "height": gripper[2:3],
+            "yaw": gripper[3:],
             "tilt": tilt,
             "opening": observation.get(GRIPPER_OPENING, jnp.zeros(1)),
             "phase": memory.phase,

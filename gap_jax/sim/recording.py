@@ -21,6 +21,7 @@ RECIPE_VERSION = 1  # part of every cache key: raise it when the same inputs wou
 PROXY_TASK = "GapProxyLift-v1"
 PROXY_ENTITIES = ["gripper", "object"]
 SHARD = "episode.tfrecord"
+EPISODES_WORTH_A_WORKER = 5
 
 # Runs in a worker: the environment and an episode's number to the episode, or to its name and why there is none.
 Recorder = Callable[[Any, int], tuple[str, Episode | str]]
@@ -77,7 +78,8 @@ class Recording:
         shards: list[tuple[Path, dict[str, Any]]] = []
         rejected = []
         record = partial(record_into, episode_cache, self.environment, self.recorder)
-        with simulator_workers(default_worker_count()) as pool, progress_bar(self.label, wanted, "episode") as bar:
+        workers = min(default_worker_count(), -(-wanted // EPISODES_WORTH_A_WORKER))
+        with simulator_workers(workers) as pool, progress_bar(self.label, wanted, "episode") as bar:
             described = pool.submit(describe, self.environment)
             tried = 0
             while numbers := range(tried, min(tried + wanted - len(shards), self.attempts)):

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import importlib.util
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ BACKEND_VARIABLE = "GAP_JAX_RENDERER"
 DRAW_A_FRAME = """
 import os, sapien
 scene = sapien.Scene([sapien.physx.PhysxCpuSystem(), sapien.render.RenderSystem(os.environ["GAP_JAX_RENDERER"])])
+sapien.render.set_camera_shader_dir("minimal")
 camera = scene.add_camera("probe", 16, 16, 1, 0.1, 10)
 scene.update_render()
 camera.take_picture()
@@ -57,22 +59,31 @@ def install_software_renderer(prefix: Path) -> None:
     shutil.rmtree(prefix / "downloads")
 
 
-def software_renderer() -> dict[str, str]:
-    prefix = storage.cache_root() / "renderer" / storage.fingerprint(SOFTWARE_PACKAGES)
-    # Packages record their own path, so the folder is filled in place and a marker says that it is whole.
-    marker = prefix / "complete"
-    with storage.lock_beside(prefix):
-        if not marker.exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            install_software_renderer(prefix)
-            marker.touch()
-    driver = str(next(prefix.glob("share/vulkan/icd.d/lvp_icd*.json")))
+def software_variables(prefix: Path) -> dict[str, str]:
+    driver = str(prefix / f"share/vulkan/icd.d/lvp_icd.{platform.machine()}.json")
     return {
         BACKEND_VARIABLE: "cpu",
         "VK_ICD_FILENAMES": driver,
         "VK_DRIVER_FILES": driver,
         "SAPIEN_VULKAN_LIBRARY_PATH": str(prefix / "lib" / "libvulkan.so.1"),
     }
+
+
+def software_renderer() -> dict[str, str]:
+    prefix = storage.cache_root() / "renderer" / storage.fingerprint(SOFTWARE_PACKAGES)
+    # Packages record their own path, so the folder is filled in place, and the marker holds the path that worked.
+    marker, variables = prefix / "complete", software_variables(prefix)
+    with storage.lock_beside(prefix):
+        if not marker.exists() or marker.read_bytes() != bytes(prefix):
+            shutil.rmtree(prefix, ignore_errors=True)
+            install_software_renderer(prefix)
+            if failure := draw_a_frame(variables):
+                raise UserError(
+                    f"The software renderer cannot draw a frame: {failure}\nMend what that names and run `gap-jax "
+                    "doctor`. Without a renderer, `gap-jax train` still works on converted data."
+                )
+            marker.write_bytes(bytes(prefix))
+    return variables
 
 
 @functools.cache
@@ -85,9 +96,4 @@ def renderer_variables() -> dict[str, str]:
         if not failure:
             return variables
         say(f"The GPU cannot render ({failure}), so frames are drawn on the CPU. NVIDIA's Vulkan driver would mend it.")
-    if failure := draw_a_frame(variables := software_renderer()):
-        raise UserError(
-            f"The software renderer cannot draw a frame: {failure}\n"
-            f"Delete {storage.cache_root() / 'renderer'} and run `gap-jax doctor` to install it again."
-        )
-    return variables
+    return software_renderer()
