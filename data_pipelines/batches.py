@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import grain
 import numpy as np
 
 from data_pipelines.table import Table
@@ -35,6 +34,8 @@ class ShuffledBatches:
 
 def batches(rows: int, streamed: Table, batch_size: int, steps: int, seed: int) -> Any:
     """An iterator with `get_state` and `set_state`, over `row` numbers and the streamed columns' values."""
+    import grain  # here, so that the trainer's benchmark runs without it
+
     source = grain.MapDataset.source(ShuffledBatches(rows, streamed, batch_size, steps, seed))
     threads, ahead = (READ_THREADS, READ_AHEAD) if streamed else (0, 0)
     return iter(source.to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=ahead)))

@@ -50,10 +50,12 @@ class ActionSpec:
     control_mode: str
     low: list[float]
     high: list[float]
-    translation: list[int]  # a step of the gripper along the base's axes, on any common scale
-    rotation: list[int]  # a small turn about the base's axes, on any common scale and with either sign
+    translation: list[int]  # a step of the gripper along the base's axes
+    rotation: list[int]  # a small turn about the base's axes
     gripper: int | None
     gripper_open: float | None  # the command that opens it
+    metres: float = 0.0  # how far a translation of 1 moves the controller's set point
+    radians: float = 0.0  # and how far a rotation of 1 turns it, counter-clockwise
 
     @property
     def size(self) -> int:

@@ -89,8 +89,10 @@ def read_json_lines(path: Path) -> list[dict[str, Any]]:
 
 
 def require_format(record: dict[str, Any], newest: int, source: object) -> None:
-    found = record.get("format_version")
-    if not isinstance(found, int) or not 1 <= found <= newest:
+    found = record.get("format_version") if isinstance(record, dict) else None
+    if not isinstance(found, int):
+        raise UserError(f"{source} was not written by gap-jax: it has no format version. Use another folder.")
+    if found > newest:
         raise UserError(
             f"{source} has format version {found}, and this gap-jax reads versions up to {newest}. Upgrade gap-jax."
         )

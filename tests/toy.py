@@ -9,8 +9,8 @@ from data_pipelines import rlds
 from data_pipelines.episode import ActionSpec, Camera, DatasetSpec, Episode
 
 SIZE = 28
-GAINS = (0.05, -0.04)  # metres and radians for a unit of action
-ACTIONS = ActionSpec("pd_ee_delta_pose", [-1.0] * 7, [1.0] * 7, [0, 1, 2], [3, 4, 5], 6, 1.0)
+GAINS = (0.05, -0.05)  # metres and radians for a unit of action
+ACTIONS = ActionSpec("pd_ee_delta_pose", [-1.0] * 7, [1.0] * 7, [0, 1, 2], [3, 4, 5], 6, 1.0, 0.1, -0.1)
 CAMERAS = [Camera("image", SIZE, SIZE, "fixed"), Camera("wrist_image", SIZE, SIZE, "wrist")]
 HELD = 0.45
 

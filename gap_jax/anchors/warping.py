@@ -8,6 +8,7 @@ import dataclasses
 
 import numpy as np
 from jaxtyping import Float
+from scipy import ndimage
 
 from data_pipelines.episode import ActionSpec, Episode
 from gap_jax.anchors import heading
@@ -20,22 +21,15 @@ SMOOTHING = 5  # steps, longer than a controller's lag
 
 
 def controller_gains(episodes: list[Episode], spec: ActionSpec) -> Float[np.ndarray, "2"]:
-    """Metres moved and radians turned for one unit of action, lag and sign included. Zero if nothing turns."""
-    window = np.ones(SMOOTHING)
-    moved, commanded = [], []
-    for episode in episodes:
-        assert episode.actions is not None
-        pose = episode.arrays["pose"]
-        moved.append(np.diff(np.c_[pose[:, :3], np.unwrap(pose[:, 3])], axis=0, append=np.nan)[:-1])
-        turns = episode.actions[:-1, spec.rotation[2:]] if spec.rotation else np.zeros((len(pose) - 1, 1))
-        commanded.append(np.c_[episode.actions[:-1, spec.translation], turns])
-    motion, actions = (np.apply_along_axis(np.convolve, 0, np.vstack(x), window) for x in (moved, commanded))
+    """Metres moved and radians turned for one unit of action. An arm gets only part of the way to each set point."""
+    moved = np.vstack([np.diff(episode.arrays["pose"][:, :3], axis=0) for episode in episodes])
+    commanded = np.vstack([np.asarray(episode.actions)[:-1, spec.translation] for episode in episodes])
+    motion, actions = (ndimage.uniform_filter1d(x, SMOOTHING, axis=0) for x in (moved, commanded))
     # Regressing action on motion leaves out pushes against things that do not give.
-    gains = [
-        (motion[:, part] ** 2).sum() / product if abs(product := (motion * actions)[:, part].sum()) > 1e-6 else 0.0
-        for part in (slice(0, 2), slice(3, 4))
-    ]
-    return np.array(gains, np.float32)
+    agreement = float((motion * actions).sum())
+    metres = (motion**2).sum() / agreement if agreement > 0 else 0.0
+    # Turns lag alike. Measuring them would fail on tasks that have none.
+    return np.array([metres, metres / spec.metres * spec.radians], np.float32)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from data_pipelines.chunks import action_chunks
 from data_pipelines.episode import GOAL, GRIPPER_OPENING, GRIPPER_POSE, STATE
-from data_pipelines.table import join
+from data_pipelines.table import Table, join
 from gap_jax import geometry
 from gap_jax.adapters.pretraining import make_adapter
 from gap_jax.anchors import heading
@@ -76,7 +76,9 @@ class KeypointMethod(Method):
         return episodes
 
     def objective(self, training: Training) -> Objective:
-        table = join(self.examples(training))
+        return self.objective_on(join(self.examples(training)), training.adapters)
+
+    def objective_on(self, table: Table, adapters: dict[str, Any]) -> Objective:
         constants = {"actions": fit_range(table["actions"].load().reshape(-1, self.actions.size), "action")}
         if self.array_keys:
             states = self.state({key: table[key].load() for key in self.array_keys})
@@ -85,7 +87,7 @@ class KeypointMethod(Method):
         example = {key: column.take(np.zeros(1, int)) for key, column in table.items()}
 
         def init(key: Array) -> Any:
-            params = {"adapters": {camera.name: training.adapters[camera.mount] for camera in self.spec.cameras}}
+            params = {"adapters": {camera.name: adapters[camera.mount] for camera in self.spec.cameras}}
             condition = self.condition(constants, self.keypoints(params, example), example, None)
             return params | {"head": head.init(key, condition.shape[-1])}
 

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from data_pipelines import storage
+from data_pipelines.batches import batches as grain_batches
 from data_pipelines.errors import UserError
 from data_pipelines.table import Table, split_by_size
 from gap_jax.progress import progress_bar
@@ -42,12 +43,6 @@ def steps_a_call(settings: Settings, streamed: Table) -> int:
     batch_bytes = settings.batch_size * sum(column.nbytes / len(column) for column in streamed.values())
     most = min(MAX_STEPS_A_CALL, max(1, int(MAX_STREAMED_BYTES_A_CALL / max(batch_bytes, 1))))
     return max(steps for steps in range(1, most + 1) if settings.checkpoint_every % steps == 0)
-
-
-def grain_batches(*arguments: Any) -> Any:
-    from data_pipelines.batches import batches  # the trainer itself runs without Grain
-
-    return batches(*arguments)
 
 
 class MetricsLog:

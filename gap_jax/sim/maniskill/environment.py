@@ -176,7 +176,11 @@ class ManiSkillEnvironment:
                 gaps[float(command)] = round(self.finger_gap(), 3)
             self.finger_range, opens = sorted(gaps.values()), max(gaps, key=gaps.__getitem__)
         translation, rotation = (arm[:3], arm[3:]) if is_delta else ([], [])
-        return ActionSpec(control_mode, space.low.tolist(), space.high.tolist(), translation, rotation, gripper, opens)
+        metres = float(np.max(config.pos_upper)) if translation else 0.0
+        # ManiSkill scales turns by their lower bound, which reverses their sign.
+        radians = float(np.min(config.rot_lower)) if rotation else 0.0
+        low, high = space.low.tolist(), space.high.tolist()
+        return ActionSpec(control_mode, low, high, translation, rotation, gripper, opens, metres, radians)
 
     def declared_goal(self) -> np.ndarray | None:
         """The goal that ManiSkill gives to policies that have no access to the scene's state."""

@@ -15,16 +15,15 @@ FINGER_STEPS = 4
 
 def action_towards(environment: ManiSkillEnvironment, target: sapien.Pose) -> np.ndarray:
     """The unclipped action whose set point is the world pose `target`, with zeros for all but the arm."""
-    spec, config = environment.spec.actions, environment.arm.config
+    spec = environment.spec.actions
     assert spec is not None
     to_base = environment.base_pose.inv()
     current, target = to_base * environment.gripper_pose, to_base * target
     action = np.zeros(spec.size)
-    action[spec.translation] = (target.p - current.p) / config.pos_upper
+    action[spec.translation] = (target.p - current.p) / spec.metres
     if spec.rotation:
         turn = Rotation.from_quat((target * current.inv()).q, scalar_first=True)
-        # ManiSkill scales turns by their lower bound, which reverses their sign.
-        action[spec.rotation] = turn.as_euler("XYZ") / config.rot_lower
+        action[spec.rotation] = turn.as_euler("XYZ") / spec.radians
     return action
 
 

@@ -1,0 +1,49 @@
+"""gap3d's contact labels without its 3-D lift, for the ablation: GAP's policy, with some keypoints held on the anchors."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from gap_jax import geometry
+from gap_jax.anchors.demonstrations import Demonstrations
+from gap_jax.methods.base import Training
+from gap_jax.methods.keypoints import KeypointMethod
+from gap_jax.training.loop import Objective
+from gap_jax.training.step import Batch, Metrics
+
+LABEL_WEIGHT = 0.1
+
+
+class FlatAnchorMethod(KeypointMethod):
+    def examples(self, training: Training) -> list[dict[str, np.ndarray]]:
+        demos = Demonstrations(self.config, training.dataset, self.actions)
+        episodes = super().examples(training)
+        for columns, labelled in zip(episodes, demos.episodes, strict=True):
+            arrays, points, known = labelled.arrays, [], []
+            for camera in self.spec.cameras:
+                size = np.array([camera.width, camera.height])
+                views = geometry.View(arrays[camera.intrinsics], arrays[camera.extrinsics], size)  # type: ignore[arg-type]
+                project = jax.vmap(geometry.View.project, (geometry.View(0, 0, None), 0))  # type: ignore[arg-type]
+                pixels, in_view = project(views, np.nan_to_num(arrays["anchors"][..., :3]))
+                points.append(geometry.to_unit(pixels, size))
+                known.append(in_view & arrays["ahead"])
+            columns |= {"anchor_points": np.stack(points, axis=1), "anchor_known": np.stack(known, axis=1)}
+        return episodes
+
+    def objective(self, training: Training) -> Objective:
+        plain = super().objective(training)
+
+        def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+            known = batch["anchor_known"]
+            points = self.keypoints(params, batch)[:, :, -known.shape[-1] :]
+            miss = (jnp.abs(points - batch["anchor_points"]).sum(-1) * known).sum() / jnp.maximum(known.sum(), 1)
+            return plain.loss(params, constants, batch, key)[0] + LABEL_WEIGHT * miss, {"anchors": miss}
+
+        return dataclasses.replace(plain, loss=loss)
+
+
+METHOD = FlatAnchorMethod

@@ -1,0 +1,62 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import toy
+
+from data_pipelines import rlds
+from gap_jax.anchors import conditioning, heading, warping
+from gap_jax.anchors.demonstrations import Demonstrations
+from gap_jax.configs.gap3d import get_config
+
+
+@pytest.fixture(scope="module")
+def demos(toy_dataset):
+    return Demonstrations(get_config(), rlds.Dataset(toy_dataset), toy.ACTIONS)
+
+
+@pytest.fixture(scope="module")
+def rows(demos):
+    return {name: column.load() for name, column in demos.policy_table().items()}
+
+
+def motion(actions):
+    return np.concatenate([actions[..., :3] * toy.GAINS[0], actions[..., 5:6] * toy.GAINS[1]], axis=-1)
+
+
+def test_the_controllers_gains_are_measured(demos):
+    np.testing.assert_allclose(demos.gains, toy.GAINS, rtol=1e-4)
+
+
+def test_warped_actions_still_close_and_open_at_the_moved_anchors(demos):
+    episode, variety = demos.episodes[0], warping.measure_variety(demos.episodes, demos.priors)
+    poses, actions, anchors = warping.warp(
+        episode, toy.ACTIONS, demos.gains, demos.priors, variety, 50, np.random.default_rng(0)
+    )
+    reached = poses[:, :1] + np.cumsum(motion(actions), axis=1)
+    np.testing.assert_allclose(reached[:, :-1], poses[:, 1:], atol=1e-4)
+    switches = np.flatnonzero(np.diff(episode.actions[:, 6]))
+    np.testing.assert_allclose(reached[:, switches], anchors, atol=1e-4)
+    assert np.all(anchors.std(axis=0)[:, [0, 1, 3]] > 0.02)
+    np.testing.assert_allclose(anchors[..., 2], np.tile([0.02, 0.06], (50, 1)), atol=1e-4)
+
+
+def test_a_displaced_gripper_is_led_back_to_the_same_place(demos, rows):
+    batch = {name: jnp.asarray(column[:300]) for name, column in rows.items()}
+    moved = conditioning.displace(batch, jax.random.key(0), 0.01, toy.ACTIONS, demos.gains)
+
+    def anchors_after_the_chunk(batch):
+        return heading.relative(np.asarray(batch["anchors"]), motion(np.asarray(batch["actions"])).sum(1)[:, None])
+
+    assert np.abs(moved["anchors"] - batch["anchors"]).max() > 0.01
+    np.testing.assert_allclose(anchors_after_the_chunk(moved), anchors_after_the_chunk(batch), atol=1e-4)
+    at_work = np.asarray(batch["slack"]) == 0
+    np.testing.assert_allclose(moved["actions"][at_work], batch["actions"][at_work], atol=1e-6)
+
+
+def test_fingers_that_closed_on_nothing_open_rise_and_return_to_the_grasp(rows):
+    empty = rows["opening"][:, 0] < 0.04
+    assert 0.02 < empty.mean() < 0.3
+    assert np.all(rows["actions"][empty, :, 6] == 1) and np.all(rows["next_phases"][empty] == 0)
+    height_above_grasp = motion(rows["actions"][empty]).sum(1)[:, 2] - rows["anchors"][empty, 0, 2]
+    assert height_above_grasp.min() > 0.07

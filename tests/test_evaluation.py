@@ -1,0 +1,142 @@
+"""The whole job, small, in the real simulator."""
+
+import dataclasses
+import json
+import re
+
+import av
+import pytest
+
+import gap_jax
+from data_pipelines import rlds, storage
+from data_pipelines.episode import DatasetSpec
+from data_pipelines.errors import UserError
+from gap_jax import sources
+from gap_jax.cli import main
+from gap_jax.evaluation import evaluate as evaluation
+from gap_jax.evaluation.protocol import Protocol
+from gap_jax.evaluation.statistics import wilson_interval
+
+PROTOCOL = Protocol(episodes=12, first_seed=500, max_steps=10, shift="none", num_envs=1, videos=0)
+
+
+@pytest.fixture(scope="module")
+def arguments(tiny, tmp_path_factory):
+    sizes = {"data__image_size": 32, "proxy__image_size": 32, "data__num_demos": 2, "proxy__episodes": 2}
+    evaluation = {"eval__episodes": 2, "eval__max_steps": 12, "eval__videos": 1, "eval__num_envs": 1}
+    folder = tmp_path_factory.mktemp("run")
+    return folder, ["run", *tiny("gap3d", folder, **sizes, **evaluation)]
+
+
+@pytest.fixture(scope="module")
+def run(arguments):
+    assert main(arguments[1]) == 0
+    return arguments[0]
+
+
+@pytest.fixture(scope="module")
+def policy(run):
+    return gap_jax.load_policy(run)
+
+
+def test_wilson_intervals_match_published_values():
+    assert wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert wilson_interval(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
+
+
+def test_results_rebuild_from_the_episodes_and_say_what_made_them(run):
+    results, rows = storage.read_json(run / "results.json"), storage.read_json_lines(run / "episodes.jsonl")
+    assert [(row["seed"], row["steps"], row["timed_out"]) for row in rows] == [(100_000, 12, True), (100_001, 12, True)]
+    assert json.loads(json.dumps(evaluation.summarise(rows))).items() <= results.items()
+    assert (results["backend"], results["data"]["demos"], results["max_steps"]) == ("physx_cpu", 2, 12)
+    assert results["environment"]["versions"]["mani_skill"] and results["versions"]["jax"]
+
+
+def test_the_report_is_one_file_with_curves_and_a_playable_video(run):
+    page = (run / "report.html").read_text()
+    kinds = [source.partition(";")[0] for source in re.findall(r'(?:src|href)="([^"]*)"', page)]
+    assert sorted(kinds) == ["data:image/jpeg", *["data:image/png"] * 4, "data:video/mp4"]
+    assert "0.00 to 0.66" in page
+    assert len(list(av.open(run / "videos" / "100000.mp4").decode(video=0))) == 7
+
+
+def test_a_finished_run_does_nothing_again(run, arguments, python):
+    before = {path: path.stat().st_mtime_ns for path in run.rglob("*.*") if path.name != ".lock"}
+    script = "import sys; from gap_jax.cli import main; main(sys.argv[1:]); print('jax' in sys.modules)"
+    assert python("-c", script, *arguments[1]).split()[-2:] == [str(run / "report.html"), "False"]
+    assert before == {path: path.stat().st_mtime_ns for path in before}
+
+
+def test_the_proxy_has_masks_and_no_actions_and_demonstrations_the_reverse(run, policy):
+    proxy, demos = sources.proxy(policy.config), rlds.Dataset(sources.demonstrations(policy.config).folder)
+    assert proxy[0].actions is None and proxy[0].frames["wrist_image_mask"].decode().max() == 2
+    assert proxy.spec.environment.task != demos.spec.environment.task
+    assert set(demos[0].frames) == {"image", "wrist_image"} and len(demos[0].actions) == len(demos[0])
+
+
+def test_scenes_and_records_depend_neither_on_the_number_of_environments_nor_on_a_kill(policy, tmp_path, monkeypatch):
+    def records(num_envs):
+        evaluation.evaluate(policy, dataclasses.replace(PROTOCOL, num_envs=num_envs), tmp_path / str(num_envs))
+        return storage.read_json_lines(tmp_path / str(num_envs) / "episodes.jsonl")
+
+    rollout, played = evaluation.rollout, []
+
+    def interrupted(policy, environment, seed, max_steps):
+        played.append(seed)
+        if seed >= 505 and stop:
+            raise KeyboardInterrupt
+        return rollout(policy, environment, seed, max_steps)
+
+    monkeypatch.setattr(evaluation, "rollout", interrupted)
+    stop = True
+    with pytest.raises(KeyboardInterrupt):
+        records(1)
+    assert not (tmp_path / "1" / "results.json").exists()
+    stop = False
+    alone = records(1)
+    assert played.count(500) == 1 and len({row["start"] for row in alone}) == 12
+    assert records(4) == records(5) == alone
+
+
+def test_other_scenes_never_overwrite_a_result(run, refused, tmp_path):
+    own = (run / "results.json").read_bytes()
+    assert main(["eval", str(run), "--episodes=1", "--videos=0"]) == 0
+    assert storage.read_json(run / "evaluations" / "episodes1" / "results.json")["episodes"] == 1
+    assert "another policy or other scenes" in refused("eval", run, "--out", run / "evaluations" / "episodes1")
+    assert "Scene 0 is both" in refused("eval", run, "--first_seed=0", "--out", tmp_path)
+    assert (run / "results.json").read_bytes() == own
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("task", "PickCube-v1"),
+        ("robot", "fetch"),
+        ("control_mode", "pd_ee_target_delta_pose"),
+        ("control_hz", 10.0),
+        ("backend", "physx_cuda"),
+        ("versions", {"mani_skill": "3.0.0", "sapien": "3.0.3"}),
+    ],
+)
+def test_each_change_of_the_environment_is_refused_with_both_values(policy, field, value):
+    altered = policy.spec.to_json()
+    altered["environment"][field] = value
+    with pytest.raises(UserError, match=rf"environment\.{field}\S*: \S+ there, \S+ now"):
+        PROTOCOL.compare_environments(DatasetSpec.from_json(altered), policy.spec)
+
+
+def test_a_mismatch_stops_evaluation_unless_allowed_and_is_then_recorded(policy, tmp_path):
+    stale = policy.fork()
+    stale.spec = dataclasses.replace(policy.spec, environment=dataclasses.replace(policy.spec.environment, control_hz=5.0))
+    with pytest.raises(UserError, match="control_hz: 5.0 there, 20.0 now"):
+        evaluation.evaluate(stale, PROTOCOL, tmp_path)
+    assert not list(tmp_path.iterdir())
+    results = evaluation.evaluate(stale, dataclasses.replace(PROTOCOL, episodes=1, allow_mismatch=True), tmp_path)
+    assert results["mismatches"] == ["environment.control_hz: 5.0 there, 20.0 now"]
+
+
+def test_the_step_limit_follows_the_task_then_the_demonstrations_and_warns_when_short(capsys):
+    demos, free = [{"steps": 40}, {"steps": 60}, {"steps": 90}], dataclasses.replace(PROTOCOL, max_steps=None)
+    assert (free.step_limit(200, demos), free.step_limit(None, demos), capsys.readouterr().err) == (200, 180, "")
+    assert PROTOCOL.step_limit(200, demos) == 10
+    assert "after 10 steps, and the median demonstration takes 60" in capsys.readouterr().err
