@@ -1,6 +1,7 @@
 """A trained policy, as rollouts and robots call it."""
 
 import copy
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +16,7 @@ from data_pipelines.episode import GRIPPER_POSE, DatasetSpec
 from data_pipelines.errors import UserError
 from gap_jax import runtime
 from gap_jax.backbones.backbone import Backbone, encode
-from gap_jax.methods.base import Features, Observation, make_method
+from gap_jax.methods.base import Observation, make_method
 from gap_jax.training import checkpoints
 
 
@@ -103,7 +104,7 @@ class Policy:
             raise UserError(f"{GRIPPER_POSE} does not end in a unit quaternion. Pass x, y, z, qw, qx, qy, qz.")
         return checked
 
-    def _features(self, backbone_params: Any, observation: Observation) -> Features:
+    def _features(self, backbone_params: Any, observation: Observation) -> dict[str, Any]:
         """Cameras of one size share a batch."""
         features = {}
         for size in {(camera.height, camera.width) for camera in self.spec.cameras}:
@@ -116,10 +117,10 @@ class Policy:
     def _traced_act(self, weights: Any, memory: Any, observation: Observation, counters: Array) -> tuple[Array, Any]:
         backbone_params, params, constants = weights
         key = jax.random.fold_in(jax.random.fold_in(jax.random.key(self.config.seed), counters[0]), counters[1])
-        features = self._features(backbone_params, observation)
+        features = functools.partial(self._features, backbone_params, observation)
         return self._method.act(params, constants, memory, observation, features, key)
 
     def _traced_landmarks(self, weights: Any, memory: Any, observation: Observation) -> dict[str, Array]:
         backbone_params, params, constants = weights
-        features = self._features(backbone_params, observation)
+        features = functools.partial(self._features, backbone_params, observation)
         return self._method.landmarks(params, constants, memory, observation, features)

@@ -1,10 +1,11 @@
 """The 3-D lift: fuses every camera's sightings, now and from earlier calls, into a pose for each anchor.
 
-Heatmaps propose places, close-ups judge and refine them, and a Kalman filter takes in their rays. The tracked place
-competes with the proposals at every call, so a wrong first detection is replaced.
+Heatmaps propose places, close-ups judge and refine them, and a Kalman filter takes in their rays. Whenever the tracked
+place stops looking like the anchor, it has to compete with new proposals, so a wrong first detection is replaced.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,14 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
-from gap_jax.anchors import heading, heatmaps
+from gap_jax.anchors import heatmaps
 from gap_jax.anchors.closeups import Gaze, Sighting, close_up
 from gap_jax.anchors.priors import CELL, Priors
-from gap_jax.geometry import View
+from gap_jax.geometry import View, transform
 
 PROPOSALS, FINALISTS = 40, 4
 MATCH_LIMITS = (-3.0, 6.0)  # one camera cannot veto what another sees clearly: its view may be blocked
-UNSEEN_SCORE = -20.0
+UNSEEN_SCORE, CONFIDENT = -1000.0, 4.0
 SWITCH_MARGIN, SWITCH_DISTANCE = 1.0, 0.025
 DRIFT = 0.002  # metres that an anchor may move between calls
 PIXEL_ERROR = 0.7
@@ -63,7 +64,7 @@ class Scene:
 
     images: list[UInt8[Array, "height width 3"]]
     views: list[View]
-    heatmaps: list[Float[Array, "anchors cells+1"]]
+    heatmaps: Callable[[], list[Float[Array, "anchors cells+1"]]]
     network: Callable[[Array, Array], Sighting]
     gripper: Float[Array, "4"]
     goal: Float[Array, "3"]
@@ -86,71 +87,93 @@ def weigh(view: View, gaze: Gaze, sighting: Sighting, yaws: Float[Array, " yaws"
     ray = (point - gaze.origin) / jnp.maximum(jnp.linalg.norm(point - gaze.origin), 1e-6)
     information = weight * (jnp.eye(3) - jnp.outer(ray, ray))
     votes = weight * (WAVE_WEIGHTS * (gaze.yaw_waves(yaws) * sighting.waves).sum(-1)).sum(-1)
-    return Evidence(in_view * sighting.match.clip(*MATCH_LIMITS), information, information @ (point - gaze.centre), votes)
+    return Evidence(in_view * sighting.match.clip(*MATCH_LIMITS), information, transform(information, point - gaze.centre), votes)
 
 
 def fuse(mean: Array, covariance: Array, place: Array, evidence: Evidence) -> tuple[Array, Array]:
     """A Gaussian belief after the evidence that was gathered at `place`."""
-    covariance = jnp.linalg.solve(jnp.eye(3) + covariance @ evidence.information, covariance)
-    return mean + covariance @ (evidence.pull + evidence.information @ (place - mean)), covariance
+    with jax.default_matmul_precision("highest"):
+        covariance = jnp.linalg.solve(jnp.eye(3) + covariance @ evidence.information, covariance)
+        return mean + covariance @ (evidence.pull + evidence.information @ (place - mean)), covariance
 
 
-def track_anchor(scene: Scene, key: Array, anchor: Array, belief: Belief, prior: Priors, centre: Array) -> Belief:
-    yaws = prior["yaw"] + prior["yaw_range"] * YAWS
+def plausibility(places: Float[Array, "... 3"], prior: Priors) -> Float[Array, "..."]:
+    return -0.25 * (((places - prior["centre"]) / prior["spread"])[..., :2] ** 2).sum(-1)
 
-    def plausibility(places: Array) -> Array:
-        return -0.25 * (((places - centre) / prior["spread"])[..., :2] ** 2).sum(-1)
+
+def yaws_of(prior: Priors) -> Float[Array, " yaws"]:
+    return jnp.asarray(prior["yaw"] + prior["yaw_range"] * YAWS)
+
+
+def choose(condition: Array, new: Belief, old: Belief) -> Belief:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)
+
+
+def follow(scene: Scene, anchor: Array, belief: Belief, prior: Priors) -> Belief:
+    """Looks again where the anchor was."""
+    evidence = jax.tree.map(lambda x: x[0], scene.examine(anchor, belief.position[None], yaws_of(prior)))
+    drift = jnp.diag(jnp.minimum(DRIFT, prior["spread"] / 4) ** 2)
+    return Belief(
+        *fuse(belief.position, belief.covariance + drift, belief.position, evidence),
+        score=(belief.score + evidence.score + plausibility(belief.position, prior)) / 2,
+        yaw_votes=belief.yaw_votes / 2 + evidence.yaw_votes,
+        yaw=belief.yaw,
+    )
+
+
+def search(scene: Scene, maps: list[Array], key: Array, anchor: Array, belief: Belief, prior: Priors) -> Belief:
+    """Looks wherever the anchor might be, and takes the best place if it beats the one in hand."""
 
     def refine(place: Array, evidence: Evidence) -> tuple[Array, Array]:
         """From nothing but the usual height, which fixes the depth along a single camera's ray."""
         spread = jnp.array([CELL, CELL, prior["spread"][2]])
-        return fuse(place.at[2].set(centre[2]), jnp.diag(spread**2), place, evidence)
+        return fuse(place.at[2].set(prior["centre"][2]), jnp.diag(spread**2), place, evidence)
 
     jitter_key, noise_key = jax.random.split(key)
-    cells = centre + prior["cells"] + jax.random.uniform(jitter_key, (3,), minval=-0.5, maxval=0.5) * np.array([CELL, CELL, 0])
-    promise = sum(heatmaps.support(view, maps[anchor], cells) for view, maps in zip(scene.views, scene.heatmaps, strict=True))
+    jitter = jax.random.uniform(jitter_key, (3,), minval=-0.5, maxval=0.5) * np.array([CELL, CELL, 0])
+    cells = jitter + prior["centre"] + prior["cells"]
+    supports = [heatmaps.support(view, heatmap[anchor], cells) for view, heatmap in zip(scene.views, maps, strict=True)]
     # The noise spreads the search over later calls when the heatmaps have no opinion.
-    promise += plausibility(cells) + 0.5 * jax.random.gumbel(noise_key, (len(cells),))
-    proposals = cells[jax.lax.top_k(jnp.where(np.arange(len(cells)) < prior["cell_count"], promise, -np.inf), PROPOSALS)[1]]
-    evidence = scene.examine(anchor, proposals, yaws)
-    best = jax.lax.top_k(evidence.score + plausibility(proposals), FINALISTS)[1]
-    places = jnp.vstack([belief.position, jax.vmap(refine)(proposals, evidence)[0][best]])
-    evidence = scene.examine(anchor, places, yaws)
-    scores = evidence.score + plausibility(places)
+    promise = sum(supports) + plausibility(cells, prior) + 0.5 * jax.random.gumbel(noise_key, (len(cells),))
+    promise = jnp.where(np.arange(len(cells)) < prior["cell_count"], promise, -np.inf)
+    proposals = cells[jax.lax.top_k(promise, PROPOSALS)[1]]
+    evidence = scene.examine(anchor, proposals, yaws_of(prior))
+    best = jax.lax.top_k(evidence.score + plausibility(proposals, prior), FINALISTS)[1]
+    finalists = jax.vmap(refine)(proposals, evidence)[0][best]
+    evidence = scene.examine(anchor, finalists, yaws_of(prior))
+    scores = evidence.score + plausibility(finalists, prior)
+    place, score, evidence = jax.tree.map(lambda x: x[jnp.argmax(scores)], (finalists, scores, evidence))
+    rival = Belief(*refine(place, evidence), score, evidence.yaw_votes, belief.yaw)
+    elsewhere = jnp.linalg.norm(rival.position - belief.position) > SWITCH_DISTANCE
+    return choose((belief.score <= UNSEEN_SCORE) | (elsewhere & (score > belief.score + SWITCH_MARGIN)), rival, belief)
 
-    seen_before = belief.score > UNSEEN_SCORE
-    kept_evidence = jax.tree.map(lambda x: x[0], evidence)
-    drift = jnp.diag(jnp.minimum(DRIFT, prior["spread"] / 4) ** 2)
-    kept = Belief(
-        *fuse(belief.position, belief.covariance + drift, belief.position, kept_evidence),
-        score=(belief.score + scores[0]) / 2,
-        yaw_votes=belief.yaw_votes / 2 + kept_evidence.yaw_votes,
-        yaw=belief.yaw,
-    )
-    rival = 1 + jnp.argmax(scores[1:])
-    rival_evidence = jax.tree.map(lambda x: x[rival], evidence)
-    fresh = Belief(*refine(places[rival], rival_evidence), scores[rival], rival_evidence.yaw_votes, belief.yaw)
-    elsewhere = jnp.linalg.norm(fresh.position - kept.position) > SWITCH_DISTANCE
-    switch = ~seen_before | (elsewhere & (fresh.score > jnp.maximum(kept.score, scores[0]) + SWITCH_MARGIN))
-    belief = jax.tree.map(lambda new, old: jnp.where(switch, new, old), fresh, kept)
-    votes = belief.yaw_votes / (jnp.abs(belief.yaw_votes).max() + 1e3)
-    return belief._replace(yaw=yaws[jnp.argmax(votes + YAW_LOYALTY * jnp.cos(yaws - scene.gripper[3]))])
+
+def settle(scene: Scene, belief: Belief, prior: Priors) -> Belief:
+    yaws, votes = yaws_of(prior), belief.yaw_votes / (jnp.abs(belief.yaw_votes).max() + 1e3)
+    yaw = yaws[jnp.argmax(votes + YAW_LOYALTY * jnp.cos(yaws - scene.gripper[3]))]
+    declared = belief._replace(position=jnp.asarray(prior["centre"]), yaw=jnp.asarray(prior["yaw"]))
+    return choose(jnp.asarray(prior["visual"]), belief._replace(yaw=yaw), declared)
 
 
 def track(scene: Scene, key: Array, belief: Belief, priors: Priors, ahead: Bool[Array, " anchors"]) -> Belief:
     """Updates the anchors that lie `ahead`. Those behind stay where they were: their objects may have been moved."""
-    centres = priors["centre"] + priors["follows_goal"][:, None] * scene.goal
-    near = jnp.linalg.norm(heading.relative(belief.poses, scene.gripper)[:, :3], axis=-1) < NEAR_GRIPPER
-    wanted = priors["visual"] & ((ahead & ~near) | (belief.score <= UNSEEN_SCORE))
+    priors = priors | {"centre": priors["centre"] + priors["follows_goal"][:, None] * scene.goal}
+    anchors, keys = jnp.arange(len(ahead)), jax.random.split(key, len(ahead))
+    unseen = priors["visual"] & (belief.score <= UNSEEN_SCORE)
+    near = jnp.linalg.norm(belief.position - scene.gripper[:3], axis=-1) < NEAR_GRIPPER
+    watched = priors["visual"] & ahead & ~near & ~unseen
 
-    def update(inputs: tuple) -> Belief:
-        is_wanted, key, anchor, belief, prior, centre = inputs
-        return jax.lax.cond(is_wanted, lambda: track_anchor(scene, key, anchor, belief, prior, centre), lambda: belief)
+    def search_for(lost: Array, belief: Belief) -> Belief:
+        maps = scene.heatmaps()
 
-    count = len(centres)
-    with jax.default_matmul_precision("highest"):
-        belief = jax.lax.map(update, (wanted, jax.random.split(key, count), jnp.arange(count), belief, priors, centres))
-    visual = priors["visual"]
-    return belief._replace(
-        position=jnp.where(visual[:, None], belief.position, centres), yaw=jnp.where(visual, belief.yaw, priors["yaw"])
-    )
+        def one(row: tuple) -> Belief:
+            return jax.lax.cond(row[0], lambda: search(scene, maps, *row[1:]), lambda: row[3])
+
+        return jax.lax.map(one, (lost, keys, anchors, belief, priors))
+
+    followed = jax.vmap(functools.partial(follow, scene))(anchors, belief, priors)
+    belief = jax.vmap(choose)(watched, followed, belief)
+    lost = unseen | (watched & (belief.score < CONFIDENT))
+    # Only a search needs the backbone, which is most of a call's work.
+    belief = jax.lax.cond(lost.any(), search_for, lambda _, belief: belief, lost, belief)
+    return jax.vmap(choose)(ahead, jax.vmap(functools.partial(settle, scene))(belief, priors), belief)

@@ -119,10 +119,15 @@ class AnchorMethod(Method):
         cameras, count = self.spec.cameras, len(constants["priors"]["centre"])
         network: Any = self.heatmap_network(count)
         goal = observation.get(GOAL, jnp.zeros(0))
+
+        def maps() -> list[Array]:
+            encoded = features()
+            return [network.apply(constants["heatmaps"][c.name], encoded[c.name][None])[0] for c in cameras]
+
         return tracking.Scene(
             images=[observation[camera.name] for camera in cameras],
             views=[View.of(camera, observation) for camera in cameras],
-            heatmaps=[network.apply(constants["heatmaps"][c.name], features[c.name][None])[0] for c in cameras],
+            heatmaps=maps,
             network=functools.partial(self.close_up_network(count).apply, constants["closeups"]),  # type: ignore[arg-type]
             gripper=gripper,
             goal=goal[:3] if len(goal) >= 3 else jnp.zeros(3),

@@ -19,7 +19,7 @@ from gap_jax.training.loop import Objective
 from gap_jax.training.step import Settings
 
 Observation = dict[str, Array]
-Features = dict[str, PackedFeatures]  # by camera
+Features = Callable[[], dict[str, PackedFeatures]]  # by camera; a call runs the backbone
 
 
 @dataclasses.dataclass(frozen=True)

@@ -39,7 +39,7 @@ class KeypointMethod(Method):
             parts[GRIPPER_POSE] = jnp.concatenate([position, *axes], axis=-1)
         return jnp.concatenate(list(parts.values()), axis=-1)
 
-    def keypoints(self, params: Any, features: Features) -> Float[Array, "b cameras k 2"]:
+    def keypoints(self, params: Any, features: Batch) -> Float[Array, "b cameras k 2"]:
         adapter = make_adapter(self.config)
         names = [camera.name for camera in self.spec.cameras]
         return jnp.stack([jnp.asarray(adapter.apply(params["adapters"][name], features[name])) for name in names], 1)
@@ -106,7 +106,7 @@ class KeypointMethod(Method):
     def act(
         self, params: Any, constants: Any, memory: Any, observation: Observation, features: Features, key: Array
     ) -> tuple[Float[Array, "horizon action"], Any]:
-        observation, features = jax.tree.map(lambda x: x[None], (observation, features))
+        observation, features = jax.tree.map(lambda x: x[None], (observation, features()))
         condition = self.condition(constants, self.keypoints(params, features), observation, None)
         chunk = self.diffusion(self.actions.size).sample(params["head"], key, condition)
         return self.turn(denormalise(chunk, constants["actions"]), observation, 1)[0], memory
@@ -115,7 +115,7 @@ class KeypointMethod(Method):
         self, params: Any, constants: Any, memory: Any, observation: Observation, features: Features
     ) -> dict[str, Float[Array, "groups points 2"]]:
         shares = self.config.adapter.keypoints
-        keypoints = self.keypoints(params, jax.tree.map(lambda x: x[None], features))[0]
+        keypoints = self.keypoints(params, jax.tree.map(lambda x: x[None], features()))[0]
         landmarks = {}
         for camera, points in zip(self.spec.cameras, keypoints, strict=True):
             pixels = geometry.to_pixels(points, np.array([camera.width, camera.height]))
