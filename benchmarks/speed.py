@@ -89,7 +89,9 @@ def time_backbone(width: int, batch: int) -> dict[str, float]:
     model = DinoV2(width, heads=width // 64, dtype=fast_dtype())
     shapes = jax.eval_shape(model.init, KEY, jnp.zeros((1, 224, 224, 3)))
     rng = np.random.default_rng(0)
-    params = jax.tree.map(lambda x: jnp.asarray(rng.normal(0, 0.02, x.shape), model.dtype if x.ndim > 1 else x.dtype), shapes)
+    params = jax.tree.map(
+        lambda x: jnp.asarray(rng.normal(0, 0.02, x.shape), model.dtype if x.ndim > 1 else x.dtype), shapes
+    )
     images = jnp.asarray(rng.integers(0, 256, (batch, 224, 224, 3), np.uint8))
     timing = time_calls(lambda: encode(model, 224, params, images))
     return timing | {"images_per_second": 1e3 * batch / timing["median_ms"]}

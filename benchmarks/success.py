@@ -60,9 +60,20 @@ ABLATIONS = [
 
 
 def run(cell: Cell, seed: int, demos: Path, workdir: Path, extra: list[str]) -> bool:
-    fields = [f"data.path={demos / f'{cell.task}-v1' / 'trajectory.h5'}", f"data.num_demos={cell.demos}", f"seed={seed}"]
+    fields = [
+        f"data.path={demos / f'{cell.task}-v1' / 'trajectory.h5'}",
+        f"data.num_demos={cell.demos}",
+        f"seed={seed}",
+    ]
     fields += [f"eval.episodes={cell.episodes}", "eval.videos=0", *cell.overrides.split()]
-    command = [sys.executable, "-m", "gap_jax", "run", f"--config={cell.config}", f"--workdir={workdir / cell.name(seed)}"]
+    command = [
+        sys.executable,
+        "-m",
+        "gap_jax",
+        "run",
+        f"--config={cell.config}",
+        f"--workdir={workdir / cell.name(seed)}",
+    ]
     log = workdir / f"{cell.name(seed)}.log"
     with log.open("a") as file:
         failed = subprocess.call([*command, *(f"--config.{f}" for f in fields), *extra], stdout=file, stderr=file)
@@ -108,7 +119,9 @@ def main() -> int:
     arguments, extra = parser.parse_known_args()
     arguments.workdir.mkdir(parents=True, exist_ok=True)
     runs = [(cell, seed) for cell in MAIN + ABLATIONS for seed in range(cell.seeds)]
-    wanted = [(cell, seed) for cell, seed in runs if re.search(arguments.only, cell.name(seed)) and not arguments.tables_only]
+    wanted = [
+        (cell, seed) for cell, seed in runs if re.search(arguments.only, cell.name(seed)) and not arguments.tables_only
+    ]
     with ThreadPoolExecutor(arguments.jobs) as threads:
         finished = list(threads.map(lambda job: run(*job, arguments.demos, arguments.workdir, extra), wanted))
     print_tables(arguments.workdir)

@@ -46,7 +46,7 @@ def common_config() -> ConfigDict:
                 "weight_decay": 1e-6,
                 "warmup_steps": 100,
                 "checkpoint_every": 2000,
-                "device_data_gb": 2.0,
+                "device_data_gb": 2.5,
             },
             "eval": {
                 "episodes": 50,

@@ -16,8 +16,8 @@ PAPER = {
         "bottleneck": 0,
         "keypoints": (12, 4),
         "learning_rate_scale": 1.0,
-        "keypoint_noise": 0.0,
-        "state_noise": 0.0,
+        "heading_frame": False,
+        "noise": {"keypoints": 0.0, "far_keypoints": 0.0, "state": 0.0, "horizontal_position": 0.0},
     },
     "pretrain": {"steps": 10_000, "batch_size": 64, "learning_rate": 3e-4},
     "head": {
@@ -28,7 +28,13 @@ PAPER = {
         "sample_steps": 100,
         "noise_draws": 1,
     },
-    "train": {"steps": 100_000, "learning_rate": 1e-4, "warmup_steps": 500, "checkpoint_every": 10_000},
+    "train": {
+        "steps": 100_000,
+        "batch_size": 64,
+        "learning_rate": 1e-4,
+        "warmup_steps": 500,
+        "checkpoint_every": 10_000,
+    },
 }
 
 
@@ -37,12 +43,10 @@ def get_config(variant: str = "") -> ConfigDict:
     config.method = "keypoints"
     config.adapter.proprioception = "plain"
     config.adapter.learning_rate_scale = 1.0
-    config.adapter.keypoint_noise = 0.01
-    config.adapter.state_noise = 0.05
-    config.adapter.place_noise = 0.5
-    config.adapter.base_noise = 0.05
     config.adapter.heading_frame = True
-    config.adapter.dropout = 0.0
-    config.head.noise_draws = 4
+    config.adapter.noise = {"keypoints": 0.02, "far_keypoints": 0.2, "state": 0.05, "horizontal_position": 1.0}
+    config.backbone.layers = (3, -1)
+    config.head.noise_draws = 8
+    config.train.update(steps=10_000, batch_size=32, learning_rate=1e-3)
     config.update({"": {}, "paper": PAPER}[variant])
     return config

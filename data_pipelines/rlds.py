@@ -97,7 +97,9 @@ def parse(record: bytes, spec: DatasetSpec) -> Episode:
     seed = feature["episode_metadata/scene_seed"].int64_list.value[0]
     return Episode(
         source_id=feature["episode_metadata/source_id"].bytes_list.value[0].decode(),
-        frames={key: Frames(list(feature[f"steps/observation/{key}"].bytes_list.value)) for key in picture_shapes(spec)},
+        frames={
+            key: Frames(list(feature[f"steps/observation/{key}"].bytes_list.value)) for key in picture_shapes(spec)
+        },
         arrays={key: array(f"steps/observation/{key}", shape) for key, shape in spec.arrays.items()},
         actions=array("steps/action", [spec.actions.size]) if spec.actions else None,
         scene_seed=None if seed == NO_SEED else seed,

@@ -38,7 +38,9 @@ def make_parser() -> argparse.ArgumentParser:
     for name, (kind, summary) in EVALUATION_FLAGS.items():
         command.add_argument(f"--{name}", type=kind, help=summary)
     command.add_argument("--out", type=Path, help="the folder for results.json and the rest")
-    command.add_argument("--allow_mismatch", action="store_true", help="accept a simulator that differs from the data's")
+    command.add_argument(
+        "--allow_mismatch", action="store_true", help="accept a simulator that differs from the data's"
+    )
     commands.add_parser("report", help="rebuild a run's report.html").add_argument("folder", type=Path, metavar="DIR")
     commands.add_parser("doctor", help="check devices, weights and renderer, and say how to mend them")
     return parser
@@ -49,13 +51,17 @@ def print_score(folder: Path) -> None:
 
     results = run_folder.read(folder / run_folder.RESULTS)
     low, high = results["success_once_interval"]
-    print(f"Success {results['success_once']:.2f} on {results['episodes']} scenes (95% interval {low:.2f} to {high:.2f})")
+    print(
+        f"Success {results['success_once']:.2f} on {results['episodes']} scenes (95% interval {low:.2f} to {high:.2f})"
+    )
 
 
 def run_pipeline(arguments: argparse.Namespace, overrides: list[str]) -> Path:
     from gap_jax import config, pipeline
 
-    product = pipeline.run(config.load(arguments.config, overrides), arguments.config, arguments.workdir, arguments.command)
+    product = pipeline.run(
+        config.load(arguments.config, overrides), arguments.config, arguments.workdir, arguments.command
+    )
     if arguments.command == "run":
         print_score(product.parent)
     return product

@@ -74,7 +74,9 @@ def load(source: str, overrides: list[str]) -> ConfigDict:
     try:
         fields = [field for field, _ in flatten(parse_flags(source, []).to_dict())]
     except Exception as error:  # a config file is the user's own code
-        hint = f"Check that it has the variant {variant!r}." if variant else "Its get_config() must return a ConfigDict."
+        hint = (
+            f"Check that it has the variant {variant!r}." if variant else "Its get_config() must return a ConfigDict."
+        )
         raise UserError(f"{path} cannot be loaded ({error!r}). {hint}") from None
     for override in overrides:
         flag = override.partition("=")[0]
@@ -117,7 +119,9 @@ def validate(config: ConfigDict) -> None:
 
     values = dict(flatten(config.to_dict()))
     if missing := [field for field in ["method", *dict(flatten(common_config().to_dict()))] if field not in values]:
-        raise UserError(f"The config lacks {', '.join(missing)}. Start from a shipped one, such as gap_jax.configs.gap.")
+        raise UserError(
+            f"The config lacks {', '.join(missing)}. Start from a shipped one, such as gap_jax.configs.gap."
+        )
     if not config.method.isidentifier() or not importlib.util.find_spec(f"gap_jax.methods.{config.method}"):
         raise UserError(f"Unknown method {config.method!r}. Choose a method with --config=NAME instead.")
     check_values(values)
@@ -127,7 +131,8 @@ def validate(config: ConfigDict) -> None:
         "head.sample_steps must not exceed head.diffusion_steps": head.sample_steps <= head.diffusion_steps,
         "adapter.keypoints takes two counts, the gripper's and the object's": len(config.adapter.keypoints) == 2,
         "With the U-Net, head.horizon must halve at every level and head.widths be multiples of 8": (
-            head.denoiser != "unet" or not (head.horizon % 2 ** (len(head.widths) - 1) or any(w % 8 for w in head.widths))
+            head.denoiser != "unet"
+            or not (head.horizon % 2 ** (len(head.widths) - 1) or any(w % 8 for w in head.widths))
         ),
     }
     for rule, holds in rules.items():

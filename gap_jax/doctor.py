@@ -24,10 +24,14 @@ def check_cache() -> str:
         root.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=root).close()
     except OSError as error:
-        raise UserError(f"{root} cannot be written ({error.strerror}). Set XDG_CACHE_HOME to a folder that can.") from None
+        raise UserError(
+            f"{root} cannot be written ({error.strerror}). Set XDG_CACHE_HOME to a folder that can."
+        ) from None
     free = shutil.disk_usage(root).free / 1e9
     if free < LEAST_FREE_GB:
-        raise UserError(f"{root} has {free:.1f} GB free; a first run needs {LEAST_FREE_GB}. Make room, or set XDG_CACHE_HOME.")
+        raise UserError(
+            f"{root} has {free:.1f} GB free; a first run needs {LEAST_FREE_GB}. Make room, or set XDG_CACHE_HOME."
+        )
     return f"{root}, {free:.0f} GB free"
 
 
@@ -35,7 +39,9 @@ def check_devices() -> str:
     try:
         runtime.configure()
     except RuntimeError as error:
-        raise UserError(f"JAX cannot start ({error}). Reinstall it as BUILD.md says, or set JAX_PLATFORMS=cpu.") from None
+        raise UserError(
+            f"JAX cannot start ({error}). Reinstall it as BUILD.md says, or set JAX_PLATFORMS=cpu."
+        ) from None
     import jax
 
     from gap_jax.precision import fast_dtype

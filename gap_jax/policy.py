@@ -37,7 +37,9 @@ class Policy:
         self._weights = jax.device_put((self._backbone.params, params, constants))
         self._initial_memory = self._method.initial_memory(constants)
         self._act, self._landmarks = jax.jit(self._traced_act), jax.jit(self._traced_landmarks)
-        self._inputs = {camera.name: ((camera.height, camera.width, 3), "uint8") for camera in self.spec.cameras}
+        self._inputs: dict[str, tuple[tuple[int, ...], str]] = {
+            camera.name: ((camera.height, camera.width, 3), "uint8") for camera in self.spec.cameras
+        }
         self._inputs |= {key: (tuple(self.spec.arrays[key]), "float32") for key in self._method.array_keys}
         self.metadata = {
             "method": self.config.method,
@@ -106,7 +108,7 @@ class Policy:
 
     def _features(self, backbone_params: Any, observation: Observation) -> dict[str, Any]:
         """Cameras of one size share a batch."""
-        features = {}
+        features: dict[str, Any] = {}
         for size in {(camera.height, camera.width) for camera in self.spec.cameras}:
             names = [camera.name for camera in self.spec.cameras if (camera.height, camera.width) == size]
             images = jax.numpy.stack([observation[name] for name in names])

@@ -34,7 +34,9 @@ def write(path: Path, record: dict[str, Any]) -> None:
 
 def require_same_config(folder: Path, config: dict[str, Any]) -> None:
     if not (folder / CONFIG).exists():
-        if taken := [name for name in ("checkpoints", STAGES, "metrics.jsonl", RESULTS, REPORT) if (folder / name).exists()]:
+        if taken := [
+            name for name in ("checkpoints", STAGES, "metrics.jsonl", RESULTS, REPORT) if (folder / name).exists()
+        ]:
             raise UserError(f"{folder} holds {taken[0]} but no {CONFIG}, so it is not our run. Use another --workdir.")
     elif changed := differences(read(folder / CONFIG), config):
         raise UserError(

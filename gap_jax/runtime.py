@@ -10,6 +10,6 @@ def configure() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
-    if not jax.config.jax_compilation_cache_dir and jax.default_backend() != "cpu":
+    if not jax.config.values["jax_compilation_cache_dir"] and jax.default_backend() != "cpu":
         # Not for CPUs: their code is tied to the processor, and a home folder may be shared by different ones.
         jax.config.update("jax_compilation_cache_dir", str(storage.cache_root() / "compiled"))

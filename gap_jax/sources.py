@@ -25,7 +25,7 @@ def open_source(path: Path) -> rlds.Dataset | maniskill_h5.TrajectoryFile:
 
 
 def resolve(config: Any) -> str | None:
-    """Completes the config from the data, checks what can be known without a simulator, and names the data's content."""
+    """Completes the config from the data, checks what needs no simulator, and returns a hash of the data."""
     if config.proxy.path:
         config.proxy.path = existing("proxy.path", config.proxy.path)
     if not config.data.path:

@@ -43,4 +43,6 @@ def train(method: Method, folder: Path, dataset: rlds.Dataset, backbone: Backbon
         "data": {"fingerprint": dataset.fingerprint, "episodes": dataset.entries},
     }
     training = Training(dataset, backbone, adapters, fit_stage)
-    fit("Training the policy", folder, Settings(**config.train), config.seed, lambda: method.objective(training), record)
+    fit(
+        "Training the policy", folder, Settings(**config.train), config.seed, lambda: method.objective(training), record
+    )

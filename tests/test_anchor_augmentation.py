@@ -5,7 +5,8 @@ import pytest
 import toy
 
 from data_pipelines import rlds
-from gap_jax.anchors import conditioning, heading, warping
+from gap_jax import heading
+from gap_jax.anchors import conditioning, warping
 from gap_jax.anchors.demonstrations import Demonstrations
 from gap_jax.configs.gap3d import get_config
 

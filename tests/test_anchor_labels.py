@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from gap_jax.anchors import heading
+from gap_jax import heading
 from gap_jax.anchors.alignment import MISSING
 from gap_jax.anchors.labels import label, step_labels
 from gap_jax.anchors.priors import fit_priors

@@ -41,7 +41,9 @@ def look(toy_episodes):
     def update(cameras, belief, images, proposed):
         maps = [jnp.log(heatmaps.cell_shares(view, jnp.stack([proposed] * 2), GRID) + 1e-6) for view in VIEWS]
         gripper = jnp.array([0.6, 0, 0.2, 0])
-        scene = tracking.Scene(images[:cameras], VIEWS[:cameras], lambda: maps[:cameras], find_the_dot, gripper, jnp.zeros(3))
+        scene = tracking.Scene(
+            images[:cameras], VIEWS[:cameras], lambda: maps[:cameras], find_the_dot, gripper, jnp.zeros(3)
+        )
         return tracking.track(scene, jax.random.key(0), belief, priors, jnp.array([True, False]))
 
     def look(belief, place, cameras=2):

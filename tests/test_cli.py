@@ -42,7 +42,9 @@ def test_too_few_demonstrations_and_another_task_are_refused_before_any_replay(t
 
 
 def test_another_controller_of_the_same_width_is_refused(tmp_path, tiny, refused, toy_dataset):
-    message = refused("run", *tiny("gap", tmp_path, data__path=toy_dataset, data__control_mode="pd_ee_target_delta_pose"))
+    message = refused(
+        "run", *tiny("gap", tmp_path, data__path=toy_dataset, data__control_mode="pd_ee_target_delta_pose")
+    )
     assert "--config.data.control_mode=pd_ee_delta_pose" in message
 
 
@@ -95,5 +97,8 @@ del doctor.CHECKS["weights"]
 print(cli.main(["doctor"]), cli.main(["train", *sys.argv[1:]]))
 """
     printed = python("-c", script, *tiny("gap", tmp_path, data__path=toy_dataset, pretrain__steps=0))
-    assert 'FAILED  renderer: ManiSkill is not installed. In a checkout of gap_jax, run: pip install ".[maniskill]"' in printed
+    assert (
+        'FAILED  renderer: ManiSkill is not installed. In a checkout of gap_jax, run: pip install ".[maniskill]"'
+        in printed
+    )
     assert printed.split()[-2:] == ["1", "0"]

@@ -127,8 +127,10 @@ def test_each_change_of_the_environment_is_refused_with_both_values(policy, fiel
 
 def test_a_mismatch_stops_evaluation_unless_allowed_and_is_then_recorded(policy, tmp_path):
     stale = policy.fork()
-    stale.spec = dataclasses.replace(policy.spec, environment=dataclasses.replace(policy.spec.environment, control_hz=5.0))
-    with pytest.raises(UserError, match="control_hz: 5.0 there, 20.0 now"):
+    stale.spec = dataclasses.replace(
+        policy.spec, environment=dataclasses.replace(policy.spec.environment, control_hz=5.0)
+    )
+    with pytest.raises(UserError, match=r"control_hz: 5\.0 there, 20\.0 now"):
         evaluation.evaluate(stale, PROTOCOL, tmp_path)
     assert not list(tmp_path.iterdir())
     results = evaluation.evaluate(stale, dataclasses.replace(PROTOCOL, episodes=1, allow_mismatch=True), tmp_path)

@@ -13,7 +13,9 @@ def write_file(folder, count=12, task="StackCube-v1", **changes):
     with h5py.File(path, "w") as file:
         for number in range(count):
             file[f"traj_{number}/actions"] = np.full((3, 8), number, np.float32)
-    episodes = [{"episode_id": n, "episode_seed": 50 + n, "control_mode": "pd_joint_pos"} | changes for n in range(count)]
+    episodes = [
+        {"episode_id": n, "episode_seed": 50 + n, "control_mode": "pd_joint_pos"} | changes for n in range(count)
+    ]
     options = {"obs_mode": "none", "robot_uids": "panda"}
     record = {"env_info": {"env_id": task, "env_kwargs": options}, "episodes": episodes[::-1]}
     path.with_suffix(".json").write_text(json.dumps(record))

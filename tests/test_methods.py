@@ -81,7 +81,10 @@ def test_a_reset_repeats_an_episode_whatever_the_order_of_keys(policy, observati
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda o: {k.replace("wrist_image", "hand"): v for k, v in o.items()}, r"lacks \['wrist_image'.*\['image', 'wr"),
+        (
+            lambda o: {k.replace("wrist_image", "hand"): v for k, v in o.items()},
+            r"lacks \['wrist_image'.*\['image', 'wr",
+        ),
         (lambda o: o | {"image": o["image"] / 255}, "image is float64.*Pass uint8"),
         (lambda o: o | {"image": o["image"].T}, r"shape \(3, 28, 28\)"),
         (lambda o: o | {"gripper_opening": [np.nan]}, "gripper_opening.*not finite"),
@@ -110,7 +113,9 @@ def test_one_camera_is_enough(run, train, toy_episodes, observation):
 
 def test_data_without_geometry_is_sent_to_a_method_that_trains_on_it(tmp_path, tiny, refused, train, toy_episodes):
     episodes = [toy.keep(episode, lambda key: key in ("image", "state")) for episode in toy_episodes]
-    message = refused("train", *tiny("gap3d", tmp_path / "run", data__path=toy.write_dataset(tmp_path / "data", episodes)))
+    message = refused(
+        "train", *tiny("gap3d", tmp_path / "run", data__path=toy.write_dataset(tmp_path / "data", episodes))
+    )
     assert "gripper_pose, image_intrinsics, image_extrinsics" in message and "--config=gap," in message
     assert list(gap_jax.load_policy(train("gap", episodes)).example_observation()) == ["image", "state"]
 

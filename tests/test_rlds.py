@@ -29,7 +29,9 @@ print(json.dumps(summary))
 """
 
 
-@given(st.integers(1, 5), st.integers(1, 9), st.integers(1, 9), st.text(), st.none() | st.integers(0, 2**40), st.booleans())
+@given(
+    st.integers(1, 5), st.integers(1, 9), st.integers(1, 9), st.text(), st.none() | st.integers(0, 2**40), st.booleans()
+)
 def test_any_episode_survives_a_round_trip(steps, height, width, text, seed, success):
     rng = np.random.default_rng([steps, height, width])
     images = rng.integers(0, 256, (steps, height, width, 3), np.uint8)

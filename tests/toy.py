@@ -42,17 +42,21 @@ def mask_of(extrinsics, points, size=SIZE, radius=2.0):
 class World:
     def __init__(self, seed):
         rng = np.random.default_rng(seed)
-        self.seed = seed
+        self.seed, self.stops_at = seed, 0.0
         self.pose, self.opening, self.command = np.array([0.6, 0, 0.2, 0]), 1.0, 1.0
         self.source = np.array([*rng.uniform([0.5, -0.2], [0.7, -0.05]), 0.02, rng.uniform(-0.7, 0.7)])
         self.target = np.array([*rng.uniform([0.5, 0.05], [0.7, 0.2]), 0.06, self.source[3]])
         self.objects = [self.source[:3].copy(), self.target[:3].copy()]
         self.observations, self.actions = [], []
 
-    def step(self, motion, stops_at=0.0):
+    def step(self, motion):
         x, y, z, yaw = self.pose
         quaternion = Rotation.from_euler("xz", [np.pi, yaw]).as_quat(scalar_first=True)
-        observation = {"state": self.pose, "gripper_pose": np.r_[x, y, z, quaternion], "gripper_opening": [self.opening]}
+        observation = {
+            "state": self.pose,
+            "gripper_pose": np.r_[x, y, z, quaternion],
+            "gripper_opening": [self.opening],
+        }
         views = [looking_down([0.6, 0, 0.5]), looking_down([x, y, z + 0.1], yaw)]
         for camera, extrinsics in zip(CAMERAS, views, strict=True):
             mask = mask_of(extrinsics, self.objects)
@@ -61,8 +65,7 @@ class World:
         self.observations.append({key: np.array(value) for key, value in observation.items()})
         self.actions.append(np.r_[motion[:3] / GAINS[0], 0, 0, motion[3] / GAINS[1], self.command])
         self.pose = self.pose + motion
-        if self.command > 0 or self.opening > HELD:
-            self.opening = np.clip(self.opening + 0.3 * self.command, stops_at, 1)
+        self.opening = np.clip(self.opening + 0.3 * self.command, self.stops_at, 1)
         if self.opening == HELD:
             self.objects[0] = self.pose[:3]
 
@@ -73,9 +76,9 @@ class World:
             self.step(way * share)
 
     def fingers(self, command, stops_at=HELD):
-        self.command = command
+        self.command, self.stops_at = command, stops_at if command < 0 else 0.0
         for _ in range(5):
-            self.step(np.zeros(4), stops_at)
+            self.step(np.zeros(4))
 
     def pause(self, steps):
         for _ in range(steps):

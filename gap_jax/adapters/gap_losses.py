@@ -11,7 +11,9 @@ SPREAD_RATIO = 0.8  # of the radius of a disc with the mask's area
 IMAGE_AREA = 4
 
 
-def mask_moments(masks: UInt8[np.ndarray, "steps height width"], entities: int) -> Float[np.ndarray, "steps entities 3"]:
+def mask_moments(
+    masks: UInt8[np.ndarray, "steps height width"], entities: int
+) -> Float[np.ndarray, "steps entities 3"]:
     """Centroid x, centroid y and area of every entity: all that the losses need of a mask."""
     centres = np.asarray(cell_centres(*masks.shape[1:]))
     inside = masks.reshape(len(masks), 1, -1) == np.arange(1, entities + 1)[:, None]

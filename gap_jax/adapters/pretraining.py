@@ -51,7 +51,7 @@ def objective(config: Any, backbone: Backbone, proxy: rlds.Dataset) -> Objective
             keypoints = jnp.asarray(adapter.apply(params[camera.mount], batch[camera.name]))
             views.append(gap_losses(keypoints, batch[camera.mask], shares, config.pretrain.diversity_margin))
         losses = jax.tree.map(lambda *values: sum(values) / len(values), *views)
-        return sum(weight * losses[name] for name, weight in weights.items()), losses
+        return jnp.array([weight * losses[name] for name, weight in weights.items()]).sum(), losses
 
     return Objective(join(episodes), lambda key: init_adapters(config, backbone.feature_shape, key), loss)
 
@@ -60,7 +60,9 @@ def pretrain(config: Any, backbone: Backbone) -> Path:
     """The checkpoint of adapters by camera mount. It has a seed of its own, so all of a sweep's seeds share it."""
     settings = config.pretrain
     adapter = [config.adapter.width, config.adapter.bottleneck, config.adapter.keypoints]
-    key = storage.fingerprint(RECIPE_VERSION, backbone.fingerprint, sources.proxy_identity(config), settings.to_dict(), adapter)
+    key = storage.fingerprint(
+        RECIPE_VERSION, backbone.fingerprint, sources.proxy_identity(config), settings.to_dict(), adapter
+    )
     folder = storage.cache_root() / "adapters" / key
     with storage.lock_beside(folder):
         return fit(

@@ -44,7 +44,10 @@ def common_events(demonstrations: list[list[Event]]) -> tuple[list[Event], Int[n
         demonstrations[:MAX_REFERENCES], key=lambda candidate: sum(align(candidate, d)[0] for d in demonstrations)
     )
     steps = np.array(
-        [[MISSING if j == MISSING else events[j].step for j in align(reference, events)[1]] for events in demonstrations]
+        [
+            [MISSING if j == MISSING else events[j].step for j in align(reference, events)[1]]
+            for events in demonstrations
+        ]
     )
     shares = (steps != MISSING).mean(axis=0)
     common = np.flatnonzero(shares >= min(LEAST_SHARE, shares.max()))

@@ -95,4 +95,6 @@ def objective(network: CloseUpNetwork, cameras: list[Camera], priors: Priors, ta
         losses = sighting_losses(sighting, looks, jnp.asarray(priors["oriented"]))
         return sum(losses.values(), jnp.zeros(())), losses
 
-    return Objective(table, lambda key: network.init(key, jnp.zeros((1, SIZE, SIZE, 4)), jnp.zeros((1, 3, 3))), loss, priors)
+    return Objective(
+        table, lambda key: network.init(key, jnp.zeros((1, SIZE, SIZE, 4)), jnp.zeros((1, 3, 3))), loss, priors
+    )

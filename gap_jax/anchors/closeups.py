@@ -72,7 +72,9 @@ def close_up(image: UInt8[Array, "height width 3"], view: View, gaze: Gaze) -> F
     corner = jnp.floor(pixels).clip(0, np.array([width - 2, height - 2]))
     x, y = jnp.split((pixels - corner).clip(0, 1), 2, axis=-1)
     first = (corner[..., 1] * width + corner[..., 0]).astype(jnp.int32)
-    a, b, c, d = (image.reshape(-1, 3).at[first + step].get(mode="promise_in_bounds") for step in (0, 1, width, width + 1))
+    a, b, c, d = (
+        image.reshape(-1, 3).at[first + step].get(mode="promise_in_bounds") for step in (0, 1, width, width + 1)
+    )
     colours = ((1 - y) * ((1 - x) * a + x * b) + y * ((1 - x) * c + x * d)) / 255
     return jnp.concatenate([colours, jnp.ones_like(x)], axis=-1) * inside[..., None]
 
@@ -92,7 +94,9 @@ class CloseUpNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, close_ups: Float[Array, "b size size 4"], axes: Float[Array, "b 3 3"]) -> Sighting:
-        x = nn.relu(Conv(self.width, kernel=3, stride=2)(4 * close_ups - 2 * close_ups[..., 3:] * np.array([1, 1, 1, 1.5])))
+        x = nn.relu(
+            Conv(self.width, kernel=3, stride=2)(4 * close_ups - 2 * close_ups[..., 3:] * np.array([1, 1, 1, 1.5]))
+        )
         x = nn.relu(Conv(2 * self.width, kernel=3, stride=2)(x))
         x = nn.relu(Conv(3 * self.width, kernel=3, stride=2)(x))
         x = nn.silu(nn.LayerNorm()(Pointwise(8 * self.width)(x.reshape(len(x), -1))))

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from data_pipelines.episode import ActionSpec
-from gap_jax.anchors import heading
+from gap_jax import heading
 from gap_jax.anchors.examples import CORRECTION_STEPS
 from gap_jax.training.step import Batch
 
@@ -55,4 +55,6 @@ def blur_anchors(batch: Batch, key: Array, metres: float) -> Batch:
     """Detection is not exact, and least so from afar."""
     anchors = batch["anchors"]
     spread = metres * (1 + jnp.linalg.norm(anchors[..., :3], axis=-1, keepdims=True) / 0.05)
-    return batch | {"anchors": anchors + spread * np.array([1, 1, 1, TURN_PER_METRE]) * jax.random.normal(key, anchors.shape)}
+    return batch | {
+        "anchors": anchors + spread * np.array([1, 1, 1, TURN_PER_METRE]) * jax.random.normal(key, anchors.shape)
+    }

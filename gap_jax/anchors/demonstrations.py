@@ -60,7 +60,9 @@ class Demonstrations:
                 distances = np.linalg.norm(arrays["anchors"][..., :3] - arrays["pose"][:, None, :3], axis=-1)
                 watched = arrays["ahead"] & self.priors["visual"] & (distances > NEAR_GRIPPER)
                 rows = np.union1d(0, np.flatnonzero(watched.any(axis=1))[::stride])
-                columns = {key: arrays[key][rows] for camera in cameras for key in (camera.intrinsics, camera.extrinsics)}
+                columns = {
+                    key: arrays[key][rows] for camera in cameras for key in (camera.intrinsics, camera.extrinsics)
+                }
                 columns |= {name: np.nan_to_num(arrays[name][rows]).astype(np.float32) for name in ("anchors", "pose")}
                 columns |= {c.name: read_frames(source.frames[c.name].select(arrays["step"][rows])) for c in cameras}
                 parts.append(columns | {"watched": watched[rows]})
@@ -75,10 +77,13 @@ class Demonstrations:
         for episode in self.episodes:
             arrays = episode.arrays
             if augment.warp:
-                variants = warping.warp(episode, self.spec, self.gains, self.priors, variety, copies, rng)
+                poses, actions, anchors = warping.warp(
+                    episode, self.spec, self.gains, self.priors, variety, copies, rng
+                )
             else:
-                variants = tuple(np.stack([x] * copies) for x in (arrays["pose"], episode.actions, arrays["anchors"][0]))
-            rows = examples.make_rows(episode, self.spec, *variants, self.config.head.horizon, rng)
+                originals = (arrays["pose"], np.asarray(episode.actions), arrays["anchors"][0])
+                poses, actions, anchors = (np.stack([original] * copies) for original in originals)
+            rows = examples.make_rows(episode, self.spec, poses, actions, anchors, self.config.head.horizon, rng)
             parts.append({name: np.concatenate(value[:, arrays["usable"]]) for name, value in rows.items()})
             if augment.retry:
                 parts += examples.retry_rows(episode, rows, self.labels.kinds, self.spec, self.gains[0], rng)

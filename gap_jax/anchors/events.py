@@ -35,7 +35,7 @@ def holds(episode: Episode, spec: ActionSpec) -> list[tuple[int, int]]:
     spans = []
     for (run,) in ndimage.find_objects(ndimage.label(closing)[0]):
         width = np.median(opening[(run.start + run.stop) // 2 : run.stop])
-        settled = np.flatnonzero(opening[run] < width + EMPTY_OPENING / 2)
+        settled = np.flatnonzero(np.abs(opening[run] - width) < EMPTY_OPENING / 2)
         if EMPTY_OPENING < width < 1 - EMPTY_OPENING and len(settled) >= 3:
             spans.append((run.start + int(settled[0]), run.stop))
     return spans

@@ -5,7 +5,7 @@ from jaxtyping import Float
 
 from data_pipelines.chunks import action_chunks, finger_motion, windows
 from data_pipelines.episode import GRIPPER_OPENING, ActionSpec, Episode
-from gap_jax.anchors import heading
+from gap_jax import heading
 from gap_jax.anchors.events import GRASP
 
 Rows = dict[str, np.ndarray]
@@ -56,7 +56,7 @@ def make_rows(
 def retry_rows(
     episode: Episode, rows: Rows, kinds: list[str], spec: ActionSpec, gain: float, rng: np.random.Generator
 ) -> list[Rows]:
-    """Steps that hold something, changed to fingers that closed on nothing: open, back off, and return to that grasp."""
+    """Holding steps, changed to fingers that closed on nothing: they open, back off and return to that grasp."""
     arrays, retries = episode.arrays, []
     time = np.arange(len(episode))
     for anchor, step in enumerate(arrays["anchor_steps"][0]):

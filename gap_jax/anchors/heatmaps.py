@@ -71,7 +71,8 @@ def objective(network: Heatmaps, cameras: list[Camera], adapters: dict[str, Any]
             def shares(row: Batch, camera: Camera = camera, grid: int = grid) -> Array:
                 return cell_shares(View.of(camera, row), row["anchors"][:, :3], grid)
 
-            surprise = -(jax.vmap(shares)(batch) * network.apply(params[camera.name], batch[camera.name])).sum(-1)
+            log_chances = jnp.asarray(network.apply(params[camera.name], batch[camera.name]))
+            surprise = -(jax.vmap(shares)(batch) * log_chances).sum(-1)
             losses[camera.name] = (surprise * batch["watched"]).sum() / jnp.maximum(batch["watched"].sum(), 1)
         return jnp.mean(jnp.stack(list(losses.values()))), losses
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from data_pipelines.episode import GOAL, GRIPPER_POSE, ActionSpec, Episode
-from gap_jax.anchors import heading
+from gap_jax import heading
 from gap_jax.anchors.alignment import MISSING, common_events
 from gap_jax.anchors.events import GRASP, RELEASE, STOP, Event, find_events, holding_steps, holds
 
@@ -90,13 +90,30 @@ def choose_anchors(events: list[Event], poses: Float[np.ndarray, "demos events 4
     return kept
 
 
+def keep_grasps_with_their_releases(events: list[Event], track: Track, steps: Int[np.ndarray, " events"]) -> None:
+    """After a regrasp, the alignment may pair the first grasp with the last release. The last grasp is the one."""
+    grasps = [event.step for event in track.events if event.kind == GRASP]
+    contacts = [number for number, event in enumerate(events) if event.kind != STOP and steps[number] != MISSING]
+    for grasp, release in itertools.pairwise(contacts):
+        if (events[grasp].kind, events[release].kind) == (GRASP, RELEASE):
+            steps[grasp] = max(step for step in grasps if step < steps[release])
+            between = steps[grasp + 1 : release]
+            between[between < steps[grasp]] = MISSING
+
+
 def label(episodes: list[Episode], spec: ActionSpec, from_contacts: bool = True) -> Labels:
     """Without `from_contacts`, as many anchors are spaced evenly in time, which is the ablation of contact labels."""
     reference = episodes[0].arrays[GRIPPER_POSE][0, 3:]
     tracks = [make_track(episode, spec, reference) for episode in episodes]
     events, steps = common_events([track.events for track in tracks])
+    for track, row in zip(tracks, steps, strict=True):
+        keep_grasps_with_their_releases(events, track, row)
     repeats = [
-        [event.step for event in track.events if event.kind == RELEASE and event.step not in row and event.step < max(row)]
+        [
+            event.step
+            for event in track.events
+            if event.kind == RELEASE and event.step not in row and event.step < max(row)
+        ]
         for track, row in zip(tracks, steps, strict=True)
     ]
     kept = choose_anchors(events, poses_at(tracks, steps))

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from jaxtyping import Float
 
-from gap_jax.anchors import heading
+from gap_jax import heading
 from gap_jax.anchors.labels import Labels
 
 CELL = 0.04  # metres between the places that are searched

@@ -87,7 +87,9 @@ def weigh(view: View, gaze: Gaze, sighting: Sighting, yaws: Float[Array, " yaws"
     ray = (point - gaze.origin) / jnp.maximum(jnp.linalg.norm(point - gaze.origin), 1e-6)
     information = weight * (jnp.eye(3) - jnp.outer(ray, ray))
     votes = weight * (WAVE_WEIGHTS * (gaze.yaw_waves(yaws) * sighting.waves).sum(-1)).sum(-1)
-    return Evidence(in_view * sighting.match.clip(*MATCH_LIMITS), information, transform(information, point - gaze.centre), votes)
+    return Evidence(
+        in_view * sighting.match.clip(*MATCH_LIMITS), information, transform(information, point - gaze.centre), votes
+    )
 
 
 def fuse(mean: Array, covariance: Array, place: Array, evidence: Evidence) -> tuple[Array, Array]:
@@ -145,7 +147,9 @@ def search(scene: Scene, maps: list[Array], key: Array, anchor: Array, belief: B
     place, score, evidence = jax.tree.map(lambda x: x[jnp.argmax(scores)], (finalists, scores, evidence))
     rival = Belief(*refine(place, evidence), score, evidence.yaw_votes, belief.yaw)
     elsewhere = jnp.linalg.norm(rival.position - belief.position) > SWITCH_DISTANCE
-    return choose((belief.score <= UNSEEN_SCORE) | (elsewhere & (score > belief.score + SWITCH_MARGIN)), rival, belief)
+    # Where nothing matches, the anchor is hidden, and most likely still where it was.
+    better = score > jnp.maximum(belief.score + SWITCH_MARGIN, 0)
+    return choose((belief.score <= UNSEEN_SCORE) | (elsewhere & better), rival, belief)
 
 
 def settle(scene: Scene, belief: Belief, prior: Priors) -> Belief:

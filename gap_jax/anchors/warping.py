@@ -11,7 +11,7 @@ from jaxtyping import Float
 from scipy import ndimage
 
 from data_pipelines.episode import ActionSpec, Episode
-from gap_jax.anchors import heading
+from gap_jax import heading
 from gap_jax.anchors.alignment import MISSING
 from gap_jax.anchors.priors import Priors, circular_mean
 
@@ -59,7 +59,9 @@ def measure_variety(episodes: list[Episode], priors: Priors) -> Variety:
     scatter = np.sqrt(np.nanmean(heading.wrap(directions - circular_mean(directions)) ** 2, axis=0))
     swing = np.minimum(3 * scatter, np.pi) if len(episodes) >= 3 else np.full(shape[1], np.pi)
     # An object that was turned one way might as well have been turned the other.
-    both_ways = np.vstack([turns, 2 * np.where(np.abs(np.nanmean(turns, 0)) < np.pi / 4, 0, np.nanmean(turns, 0)) - turns])
+    both_ways = np.vstack(
+        [turns, 2 * np.where(np.abs(np.nanmean(turns, 0)) < np.pi / 4, 0, np.nanmean(turns, 0)) - turns]
+    )
     return Variety(swing, widened_range(both_ways), np.maximum(widened_range(heights), np.nanmin(heights, axis=0)))
 
 
@@ -71,9 +73,15 @@ def warp(
     variety: Variety,
     copies: int,
     rng: np.random.Generator,
-) -> tuple[Float[np.ndarray, "copies steps 4"], Float[np.ndarray, "copies steps action"], Float[np.ndarray, "copies k 4"]]:
+) -> tuple[
+    Float[np.ndarray, "copies steps 4"], Float[np.ndarray, "copies steps action"], Float[np.ndarray, "copies k 4"]
+]:
     """The gripper's poses, the actions and the anchors of `copies` new demonstrations."""
     assert episode.actions is not None
+
+    def draw(limits: Float[np.ndarray, "2"]) -> Float[np.ndarray, " copies"]:
+        return rng.uniform(limits[0], limits[1], copies)
+
     arrays = episode.arrays
     pose = np.c_[arrays["pose"][:, :3], np.unwrap(arrays["pose"][:, 3])]
     motion = np.diff(pose, axis=0, append=pose[-1:])
@@ -87,10 +95,10 @@ def warp(
         stretches[:, travel] = rng.uniform(*STRETCH, (copies, 1))
         shares = np.linalg.norm(motion[travel, :3], axis=1) + 1e-6
         shares /= shares.sum()
-        rise = rng.uniform(*variety.heights[:, anchor], copies) - arrays["anchors"][0, anchor, 2] - extra[..., 0].sum(1)
+        rise = draw(variety.heights[:, anchor]) - arrays["anchors"][0, anchor, 2] - extra[..., 0].sum(1)
         extra[:, travel, 0] = rise[:, None] * shares
         if priors["oriented"][anchor] and gains[1]:
-            more_turn = rng.uniform(*variety.turns[:, anchor], copies) - motion[travel, 3].sum()
+            more_turn = draw(variety.turns[:, anchor]) - motion[travel, 3].sum()
             extra[:, travel, 1] = more_turn[:, None] * shares
         # Travel stays straight while the gripper turns; everything else turns with the gripper.
         swings[:, travel] -= np.cumsum(extra[:, travel, 1], axis=1)
@@ -103,10 +111,16 @@ def warp(
     actions = np.repeat(episode.actions[None], copies, axis=0)
     actions[..., spec.translation] += (motions - motion)[..., :3] / gains[0]
     if gains[1]:
-        actions[..., spec.rotation[:2]] = heading.turn(actions[..., spec.rotation[:2]], np.cumsum(extra[..., 1], axis=1))
+        actions[..., spec.rotation[:2]] = heading.turn(
+            actions[..., spec.rotation[:2]], np.cumsum(extra[..., 1], axis=1)
+        )
         actions[..., spec.rotation[2]] += extra[..., 1] / gains[1]
     poses = pose[0] + np.cumsum(motions, axis=1) - motions
     # An anchor may fall inside a merged step, so it keeps its small offset from that step's start.
     at = arrays["anchor_steps"][0]
     offsets = heading.relative(arrays["anchors"][0], arrays["pose"][at])
-    return poses, actions, poses[:, at] + heading.turn(np.broadcast_to(offsets, (copies, *offsets.shape)), poses[:, at, 3])
+    return (
+        poses,
+        actions,
+        poses[:, at] + heading.turn(np.broadcast_to(offsets, (copies, *offsets.shape)), poses[:, at, 3]),
+    )

@@ -50,7 +50,7 @@ def architecture(folder: Path, layers: tuple[int, ...], dtype: str) -> DinoV2:
 
 
 def bicubic_matrix(source: int, target: int) -> Float[np.ndarray, "target source"]:
-    """PyTorch's bicubic resize along one axis: a = -0.75, clamped edges, no antialiasing. JAX's differs in all three."""
+    """PyTorch's bicubic resize along one axis: a = -0.75, clamped edges, no antialiasing. JAX's is otherwise."""
     a = -0.75
     centres = (np.arange(target) + 0.5) * source / target - 0.5
     taps = np.floor(centres)[:, None] + np.arange(-1, 3)

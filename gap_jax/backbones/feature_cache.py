@@ -4,10 +4,11 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from jaxtyping import UInt16
 
 from data_pipelines import storage
 from data_pipelines.episode import Frames
-from gap_jax.backbones.backbone import Backbone, PackedFeatures
+from gap_jax.backbones.backbone import Backbone
 
 
 def encode_frames(backbone: Backbone, frames: Frames, path: Path) -> None:
@@ -23,7 +24,7 @@ def encode_frames(backbone: Backbone, frames: Frames, path: Path) -> None:
             file.write(np.asarray(backbone(padded))[: len(images)].tobytes())
 
 
-def cached_features(backbone: Backbone, frames: Frames) -> PackedFeatures:
+def cached_features(backbone: Backbone, frames: Frames) -> UInt16[np.ndarray, "steps grid grid channels"]:
     folder = storage.cache_root() / "features" / backbone.fingerprint / frames.digest()[:32]
     storage.build_once(folder, lambda partial: encode_frames(backbone, frames, partial / "features.npy"))
     return np.load(folder / "features.npy", mmap_mode="r")

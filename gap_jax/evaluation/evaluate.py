@@ -28,7 +28,9 @@ def score(
     rows = storage.read_json_lines(journal)
     storage.write_json_lines(journal, rows)
     with progress_bar("Evaluating", len(seeds), "episode", len(rows)) as bar:
-        for row in over_scenes(environments, lambda env, seed: rollout(policy, env, seed, max_steps), seeds[len(rows) :]):
+        for row in over_scenes(
+            environments, lambda env, seed: rollout(policy, env, seed, max_steps), seeds[len(rows) :]
+        ):
             storage.append_json_line(journal, row)
             rows.append(row)
             bar.set_postfix(success=f"{sum(row['success_once'] for row in rows) / len(rows):.2f}", refresh=False)
@@ -87,7 +89,9 @@ def evaluate(policy: Policy, protocol: Protocol, out: Path) -> dict[str, Any]:
             raise UserError(f"{out} holds the results of another policy or other scenes. Choose another --out.")
         return results
     if policy.spec.environment is None:
-        raise UserError("The demonstrations name no simulated task, so there is nothing to roll out. Use `gap-jax train`.")
+        raise UserError(
+            "The demonstrations name no simulated task, so there is nothing to roll out. Use `gap-jax train`."
+        )
     demonstrations = policy.record["data"]["episodes"]
     protocol.require_unseen(demonstrations)
 

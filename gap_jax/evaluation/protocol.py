@@ -53,7 +53,9 @@ class Protocol:
         changed = differences(recorded.to_json(), live.to_json())
         if changed and not self.allow_mismatch:
             raise UserError(
-                "The environment differs from the one that the demonstrations came from:\n  " + "\n  ".join(changed) + "\n"
+                "The environment differs from the one that the demonstrations came from:\n  "
+                + "\n  ".join(changed)
+                + "\n"
                 "Restore it, or run `gap-jax eval --allow_mismatch`, which notes the differences in the results."
             )
         return changed

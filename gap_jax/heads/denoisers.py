@@ -45,7 +45,9 @@ class FilmBlock(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, x: Float[Array, "b time channels"], context: Float[Array, "b c"]) -> Float[Array, "b time width"]:
+    def __call__(
+        self, x: Float[Array, "b time channels"], context: Float[Array, "b c"]
+    ) -> Float[Array, "b time width"]:
         scale, shift = jnp.split(nn.Dense(2 * self.width)(context)[:, None], 2, axis=-1)
         y = ConvBlock(self.width)(scale * ConvBlock(self.width)(x) + shift)
         return y + (x if x.shape[-1] == self.width else Pointwise(self.width)(x))

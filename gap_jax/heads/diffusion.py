@@ -48,7 +48,8 @@ class Diffusion:
         step = jax.random.randint(step_key, (len(clean),), 0, self.diffusion_steps)
         noise = jax.random.normal(noise_key, clean.shape)
         share = jnp.asarray(signal_shares(self.diffusion_steps))[step, None, None]
-        predicted = self.network.apply(params, share**0.5 * clean + (1 - share) ** 0.5 * noise, step, condition)
+        noisy = share**0.5 * clean + (1 - share) ** 0.5 * noise
+        predicted = jnp.asarray(self.network.apply(params, noisy, step, condition))
         return jnp.mean((predicted - (noise if self.prediction == "noise" else clean)) ** 2)
 
     def sample(self, params: Any, key: Array, condition: Float[Array, "b condition"]) -> Chunks:

@@ -11,7 +11,8 @@ from jaxtyping import Array, Float
 from data_pipelines.episode import GOAL, GRIPPER_OPENING, GRIPPER_POSE, DatasetSpec
 from data_pipelines.errors import UserError
 from data_pipelines.table import Table
-from gap_jax.anchors import closeup_training, conditioning, heading, heatmaps, tracking
+from gap_jax import heading
+from gap_jax.anchors import closeup_training, conditioning, heatmaps, tracking
 from gap_jax.anchors.closeups import CloseUpNetwork
 from gap_jax.anchors.demonstrations import Demonstrations, decoded_frames
 from gap_jax.backbones.feature_cache import cached_features
@@ -38,11 +39,13 @@ class AnchorMethod(Method):
         self.calibration_keys = [key for camera in spec.cameras for key in (camera.intrinsics, camera.extrinsics)]
         missing = [key for key in [GRIPPER_POSE, *self.calibration_keys] if key not in spec.arrays]
         missing += [] if spec.cameras else ["a camera"]
-        missing += [] if self.actions.translation else [f"gripper steps as actions (it has {self.actions.control_mode})"]
+        missing += (
+            [] if self.actions.translation else [f"gripper steps as actions (it has {self.actions.control_mode})"]
+        )
         if missing:
             raise UserError(
-                f"gap3d needs calibrated cameras and the gripper's pose and steps, and the data lacks: {', '.join(missing)}. "
-                "Add them, or use --config=gap, which works without."
+                "gap3d needs calibrated cameras and the gripper's pose and steps, and the data lacks: "
+                f"{', '.join(missing)}. Add them, or use --config=gap, which works without."
             )
 
     @property
@@ -71,7 +74,9 @@ class AnchorMethod(Method):
         detectors = {}
         for name, objective in {"heatmaps": heatmap_objective, "closeups": close_up_objective}.items():
             stage = config[name]
-            settings = Settings(stage.steps, stage.batch_size, stage.learning_rate, device_data_gb=config.train.device_data_gb)
+            settings = Settings(
+                stage.steps, stage.batch_size, stage.learning_rate, device_data_gb=config.train.device_data_gb
+            )
             detectors[name] = training.fit_stage(name, settings, objective)
         return detectors
 
@@ -82,7 +87,9 @@ class AnchorMethod(Method):
         for part, least in ((self.actions.translation, 0), (self.actions.rotation, LEAST_TURN_SPAN)):
             if part:
                 limit = self.actions.high[part[0]]
-                high[part] = np.clip(HEADROOM * np.quantile(np.abs(actions[:, part]).max(1), 0.99), least * limit, limit)
+                high[part] = np.clip(
+                    HEADROOM * np.quantile(np.abs(actions[:, part]).max(1), 0.99), least * limit, limit
+                )
                 low[part] = -high[part]
         return {"centre": (low + high) / 2, "half": (high - low) / 2}
 
@@ -92,8 +99,8 @@ class AnchorMethod(Method):
         say(f"Anchors in the demonstrations: {', '.join(demos.labels.kinds)}.")
         detectors = self.train_detectors(training, demos)
         table = demos.policy_table()
-        constants = detectors | {"priors": demos.priors, "gains": demos.gains, "reference": demos.labels.reference}
-        constants["actions"] = self.action_range(table)
+        constants: dict[str, Any] = {"priors": demos.priors, "gains": demos.gains, "reference": demos.labels.reference}
+        constants |= detectors | {"actions": self.action_range(table)}
         head = self.diffusion(self.actions.size + 1)
 
         def init(key: Array) -> Any:
@@ -140,7 +147,7 @@ class AnchorMethod(Method):
         priors, count = constants["priors"], len(memory.belief.score)
         gripper, tilt = heading.pose_and_tilt(observation[GRIPPER_POSE], constants["reference"])
         scene = self.scene(constants, observation, features, gripper)
-        belief = tracking.track(scene, track_key, memory.belief, priors, ahead=np.arange(count) >= memory.phase)
+        belief = tracking.track(scene, track_key, memory.belief, priors, ahead=jnp.arange(count) >= memory.phase)
         state = {
             "anchors": heading.relative(belief.poses, gripper),
             "present": jnp.ones(count, bool),

@@ -1,4 +1,4 @@
-"""gap3d's contact labels without its 3-D lift, for the ablation: GAP's policy, with some keypoints held on the anchors."""
+"""The ablation of gap3d's 3-D lift: GAP's policy, with some of its keypoints held on the anchors."""
 
 import dataclasses
 from typing import Any

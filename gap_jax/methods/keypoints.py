@@ -10,28 +10,32 @@ from jaxtyping import Array, Float
 from data_pipelines.chunks import action_chunks
 from data_pipelines.episode import GOAL, GRIPPER_OPENING, GRIPPER_POSE, STATE
 from data_pipelines.table import Table, join
-from gap_jax import geometry
+from gap_jax import geometry, heading
 from gap_jax.adapters.pretraining import make_adapter
-from gap_jax.anchors import heading
-from gap_jax.backbones.backbone import pack, unpack
 from gap_jax.backbones.feature_cache import cached_features
 from gap_jax.methods.base import Features, Method, Observation, Training
 from gap_jax.normalisation import denormalise, fit_range, normalise
 from gap_jax.training.loop import Objective
 from gap_jax.training.step import Batch, Metrics
 
-NO_STATE = "none"
-
 
 class KeypointMethod(Method):
     @property
-    def array_keys(self) -> list[str]:
+    def state_keys(self) -> list[str]:
         body = [GRIPPER_POSE, GRIPPER_OPENING] if GRIPPER_POSE in self.spec.arrays else [STATE]
-        wanted = [GOAL] if self.config.adapter.proprioception == NO_STATE else [*body, GOAL]
+        wanted = [GOAL] if self.config.adapter.proprioception == "none" else [*body, GOAL]
         return [key for key in wanted if key in self.spec.arrays]
 
+    @property
+    def in_heading_frame(self) -> bool:
+        return bool(self.config.adapter.heading_frame and self.actions.translation and GRIPPER_POSE in self.spec.arrays)
+
+    @property
+    def array_keys(self) -> list[str]:
+        return list(dict.fromkeys(self.state_keys + [GRIPPER_POSE] * self.in_heading_frame))
+
     def state(self, observation: dict[str, Any]) -> Float[Array, "... state"]:
-        parts = {key: observation[key] for key in self.array_keys}
+        parts = {key: observation[key] for key in self.state_keys}
         if GRIPPER_POSE in parts:
             # Two of its axes, since a quaternion and its negative are the same pose.
             position, quaternion = jnp.split(parts[GRIPPER_POSE], [3], axis=-1)
@@ -44,23 +48,27 @@ class KeypointMethod(Method):
         names = [camera.name for camera in self.spec.cameras]
         return jnp.stack([jnp.asarray(adapter.apply(params["adapters"][name], features[name])) for name in names], 1)
 
-    def condition(
-        self, constants: Any, keypoints: Float[Array, "b cameras k 2"], observation: Observation, key: Array | None
-    ) -> Float[Array, "b condition"]:
-        """With a `key`, noise is added, which keeps a policy from learning a few demonstrations by heart."""
-        parts = [(keypoints.reshape(len(keypoints), -1), self.config.adapter.keypoint_noise)]
-        if self.array_keys:
-            parts.append((normalise(self.state(observation), constants["state"]), self.config.adapter.state_noise))
-        clean = jnp.concatenate([part for part, _ in parts], axis=-1)
-        spread = np.concatenate([np.full(part.shape[-1], noise) for part, noise in parts])
-        spread[parts[0][0].shape[-1] :][:2] = self.config.adapter.place_noise
-        spread[: parts[0][0].shape[-1] // 2] = self.config.adapter.base_noise
-        return clean if key is None else clean + spread * jax.random.normal(key, clean.shape)
+    def condition(self, params: Any, constants: Any, features: Batch, observation: Batch) -> Float[Array, "b width"]:
+        keypoints = self.keypoints(params, features)
+        state = [normalise(self.state(observation), constants["state"])] if self.state_keys else []
+        return jnp.concatenate([keypoints.reshape(len(keypoints), -1), *state], axis=-1)
 
-    def turn(self, chunks: Any, observation: dict[str, Any], direction: int) -> Any:
-        if not self.config.adapter.heading_frame:
+    def condition_noise(self, width: int) -> Float[np.ndarray, " width"]:
+        """Blurs what tells one demonstration from another, and so leaves the policy to steer by its closest view."""
+        noise, cameras = self.config.adapter.noise, self.spec.cameras
+        has_wrist = any(camera.mount == "wrist" for camera in cameras)
+        views = [noise.far_keypoints if has_wrist and c.mount == "fixed" else noise.keypoints for c in cameras]
+        keypoints = np.repeat(views, 2 * sum(self.config.adapter.keypoints))
+        state = np.full(width - len(keypoints), noise.state)
+        if has_wrist and GRIPPER_POSE in self.state_keys and GOAL not in self.state_keys:
+            state[:2] = noise.horizontal_position
+        return np.r_[keypoints, state]
+
+    def turn(self, chunks: Any, observation: dict[str, Any], constants: Any, direction: int) -> Any:
+        """From the heading frame to the base's, or back with a `direction` of -1."""
+        if not self.in_heading_frame:
             return chunks
-        yaw = heading.pose_and_tilt(observation[GRIPPER_POSE], np.array([0, 1, 0, 0], np.float32))[0][..., 3:]
+        yaw = heading.pose_and_tilt(observation[GRIPPER_POSE], constants["reference"])[0][..., 3:]
         return heading.turn_actions(chunks, direction * yaw, self.actions)
 
     def examples(self, training: Training) -> list[dict[str, np.ndarray]]:
@@ -69,47 +77,47 @@ class KeypointMethod(Method):
             assert episode.actions is not None
             columns = {key: episode.arrays[key] for key in self.array_keys}
             columns["actions"] = action_chunks(episode.actions, self.actions, self.config.head.horizon)
-            columns["actions"] = self.turn(columns["actions"], episode.arrays, -1)
             for camera in self.spec.cameras:
                 columns[camera.name] = cached_features(training.backbone, episode.frames[camera.name])
             episodes.append(columns)
         return episodes
 
+    def statistics(self, table: Table) -> dict[str, Any]:
+        arrays = {key: table[key].load() for key in self.array_keys}
+        constants: dict[str, Any] = {"reference": arrays[GRIPPER_POSE][0, 3:]} if self.in_heading_frame else {}
+        chunks = self.turn(table["actions"].load(), arrays, constants, -1)
+        constants["actions"] = fit_range(chunks.reshape(-1, self.actions.size), "action")
+        if self.state_keys:
+            constants["state"] = fit_range(np.asarray(self.state(arrays)), "state")
+        return constants
+
     def objective(self, training: Training) -> Objective:
         return self.objective_on(join(self.examples(training)), training.adapters)
 
     def objective_on(self, table: Table, adapters: dict[str, Any]) -> Objective:
-        constants = {"actions": fit_range(table["actions"].load().reshape(-1, self.actions.size), "action")}
-        if self.array_keys:
-            states = self.state({key: table[key].load() for key in self.array_keys})
-            constants["state"] = fit_range(np.asarray(states), "state")
-        head = self.diffusion(self.actions.size)
-        example = {key: column.take(np.zeros(1, int)) for key, column in table.items()}
+        constants, head = self.statistics(table), self.diffusion(self.actions.size)
+        example: Any = {key: column.take(np.zeros(1, int)) for key, column in table.items()}
 
         def init(key: Array) -> Any:
             params = {"adapters": {camera.name: adapters[camera.mount] for camera in self.spec.cameras}}
-            condition = self.condition(constants, self.keypoints(params, example), example, None)
-            return params | {"head": head.init(key, condition.shape[-1])}
+            return params | {"head": head.init(key, self.condition(params, constants, example, example).shape[-1])}
 
         def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:
             noise_key, head_key = jax.random.split(key)
-            if rate := self.config.adapter.dropout:
-                for number, camera in enumerate(self.spec.cameras):
-                    x = batch[camera.name]
-                    keep = jax.random.bernoulli(jax.random.fold_in(key, number), 1 - rate, (len(x), 1, 1, x.shape[-1]))
-                    batch = batch | {camera.name: pack(unpack(x) * keep / (1 - rate))}
-            condition = self.condition(constants, self.keypoints(params, batch), batch, noise_key)
-            return head.loss(params["head"], head_key, condition, normalise(batch["actions"], constants["actions"])), {}
+            condition = self.condition(params, constants, batch, batch)
+            condition += self.condition_noise(condition.shape[-1]) * jax.random.normal(noise_key, condition.shape)
+            chunks = normalise(self.turn(batch["actions"], batch, constants, -1), constants["actions"])
+            return head.loss(params["head"], head_key, condition, chunks), {}
 
         return Objective(table, init, loss, constants, {"adapters": self.config.adapter.learning_rate_scale})
 
     def act(
         self, params: Any, constants: Any, memory: Any, observation: Observation, features: Features, key: Array
     ) -> tuple[Float[Array, "horizon action"], Any]:
-        observation, features = jax.tree.map(lambda x: x[None], (observation, features()))
-        condition = self.condition(constants, self.keypoints(params, features), observation, None)
-        chunk = self.diffusion(self.actions.size).sample(params["head"], key, condition)
-        return self.turn(denormalise(chunk, constants["actions"]), observation, 1)[0], memory
+        observation, encoded = jax.tree.map(lambda x: x[None], (observation, features()))
+        condition = self.condition(params, constants, encoded, observation)
+        chunks = self.diffusion(self.actions.size).sample(params["head"], key, condition)
+        return self.turn(denormalise(chunks, constants["actions"]), observation, constants, 1)[0], memory
 
     def landmarks(
         self, params: Any, constants: Any, memory: Any, observation: Observation, features: Features

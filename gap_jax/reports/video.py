@@ -49,7 +49,7 @@ class Film:
 
     def save(self, stem: Path, frames_per_second: int) -> None:
         """An .mp4 with the cameras side by side, and a .jpg with a row of stills for each camera."""
-        video = encode_video([np.hstack(cameras) for cameras in self.frames], frames_per_second)
+        video = encode_video([np.hstack([*map(np.asarray, cameras)]) for cameras in self.frames], frames_per_second)
         storage.write_bytes(stem.with_suffix(".mp4"), video)
         moments = [self.frames[index] for index in np.linspace(0, len(self.frames) - 1, STILLS).astype(int)]
         width = max(picture.width for picture in moments[0])

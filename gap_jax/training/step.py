@@ -26,7 +26,7 @@ class Settings:
     warmup_steps: int = 100
     ema: bool = True
     checkpoint_every: int = 1000
-    device_data_gb: float = 2.0  # larger columns stream from disk
+    device_data_gb: float = 2.5  # larger columns stream from disk
 
 
 class TrainState(NamedTuple):
@@ -85,7 +85,9 @@ class Trainer:
             (loss, metrics), grads = jax.value_and_grad(self.loss, has_aux=True)(state.params, constants, batch, key)
             updates, optimiser = self.optimiser.update(grads, state.optimiser, state.params)
             params = optax.apply_updates(state.params, updates)
-            ema = optax.incremental_update(params, state.ema, 1 - ema_decay(state.step)) if self.settings.ema else params
+            ema = (
+                optax.incremental_update(params, state.ema, 1 - ema_decay(state.step)) if self.settings.ema else params
+            )
             return TrainState(state.step + 1, state.key, params, ema, optimiser), {"loss": loss} | metrics
 
         return jax.lax.scan(update, state, batches)

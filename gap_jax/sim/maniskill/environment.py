@@ -82,7 +82,9 @@ def build_task(spec: EnvironmentSpec) -> Any:
 def assets_present(ids: list[str]) -> bool:
     from mani_skill.utils import assets
 
-    expanded = [assets.expand_data_group_into_individual_data_source_ids(i) if i in assets.DATA_GROUPS else [i] for i in ids]
+    expanded = [
+        assets.expand_data_group_into_individual_data_source_ids(i) if i in assets.DATA_GROUPS else [i] for i in ids
+    ]
     return all(assets.is_data_source_downloaded(source) for sources in expanded for source in sources)
 
 

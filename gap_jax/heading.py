@@ -25,7 +25,7 @@ def turn(vectors: Float[Values, "... n"], angle: Float[Values, "..."]) -> Float[
 def pose_and_tilt(
     gripper_pose: Float[Values, "... 7"], reference: Float[Values, "4"]
 ) -> tuple[Float[Values, "... 4"], Float[Values, "... 2"]]:
-    """Splits the rotation from `reference` into a yaw and what is left: about the tilt in radians, in the heading frame."""
+    """Splits the rotation from `reference` into a yaw and a tilt, which is in the heading frame and about radians."""
     xp = gripper_pose.__array_namespace__()
     scalar, vector = gripper_pose[..., 3:4], gripper_pose[..., 4:]
     w = scalar[..., 0] * reference[0] + (vector * reference[1:]).sum(-1)
