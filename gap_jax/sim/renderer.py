@@ -1,6 +1,8 @@
 """Finds a Vulkan renderer: an NVIDIA GPU's if it works, else a software one that is installed into the user's cache."""
 
 import asyncio
+import ctypes
+import ctypes.util
 import functools
 import importlib.util
 import os
@@ -15,9 +17,14 @@ from data_pipelines.errors import UserError
 from gap_jax.progress import say
 
 # Distributions' own builds are often too old: SAPIEN fails on Debian 12's.
-SOFTWARE_PACKAGES = ["mesa-lavapipe>=26.2,<27", "libvulkan-loader"]
+SOFTWARE_PACKAGES = ["mesa-lavapipe>=26.2,<27", "libvulkan-loader", "libgl", "libglib"]
+# SAPIEN and OpenCV link to these although they open no window, and servers and containers often lack them.
+DESKTOP_LIBRARIES = ["libxcb.so.1", "libX11.so.6", "libGL.so.1", "libglib-2.0.so.0", "libgthread-2.0.so.0"]
+LIBRARIES_VARIABLE = "GAP_JAX_LIBRARIES"
 BACKEND_VARIABLE = "GAP_JAX_RENDERER"
 DRAW_A_FRAME = """
+from gap_jax.sim.renderer import load_libraries
+load_libraries()
 import os, sapien
 scene = sapien.Scene([sapien.physx.PhysxCpuSystem(), sapien.render.RenderSystem(os.environ["GAP_JAX_RENDERER"])])
 sapien.render.set_camera_shader_dir("minimal")
@@ -26,6 +33,16 @@ scene.update_render()
 camera.take_picture()
 camera.get_picture("Color")
 """
+
+
+def missing_libraries() -> list[str]:
+    return [name for name in DESKTOP_LIBRARIES if not ctypes.util.find_library(name[3:].partition(".so")[0])]
+
+
+def load_libraries() -> None:
+    """Before the simulator is imported, which then finds them already there."""
+    for path in filter(None, os.environ.get(LIBRARIES_VARIABLE, "").split(os.pathsep)):
+        ctypes.CDLL(path)
 
 
 def draw_a_frame(variables: dict[str, str]) -> str | None:
@@ -63,6 +80,7 @@ def software_variables(prefix: Path) -> dict[str, str]:
     driver = str(prefix / f"share/vulkan/icd.d/lvp_icd.{platform.machine()}.json")
     return {
         BACKEND_VARIABLE: "cpu",
+        LIBRARIES_VARIABLE: os.pathsep.join(str(prefix / "lib" / name) for name in missing_libraries()),
         "VK_ICD_FILENAMES": driver,
         "VK_DRIVER_FILES": driver,
         "SAPIEN_VULKAN_LIBRARY_PATH": str(prefix / "lib" / "libvulkan.so.1"),
@@ -92,7 +110,8 @@ def renderer_variables() -> dict[str, str]:
     if not all(importlib.util.find_spec(name) for name in ("mani_skill", "rattler")):
         raise UserError('ManiSkill is not installed. In a checkout of gap_jax, run: pip install ".[maniskill]"')
     if shutil.which("nvidia-smi") and os.environ.get(BACKEND_VARIABLE) != "cpu":
-        failure = draw_a_frame(variables := {BACKEND_VARIABLE: "cuda"})
+        libraries = software_renderer()[LIBRARIES_VARIABLE] if missing_libraries() else ""
+        failure = draw_a_frame(variables := {BACKEND_VARIABLE: "cuda", LIBRARIES_VARIABLE: libraries})
         if not failure:
             return variables
         say(f"The GPU cannot render ({failure}), so frames are drawn on the CPU. NVIDIA's Vulkan driver would mend it.")

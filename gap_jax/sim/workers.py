@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 from data_pipelines.errors import UserError
-from gap_jax.sim.renderer import renderer_variables
+from gap_jax.sim.renderer import load_libraries, renderer_variables
 
 MAX_DEFAULT_WORKERS = 8  # each holds about 0.7 GB
 
@@ -28,6 +28,7 @@ def exit_with_parent() -> None:
 
 def start_worker(variables: dict[str, str]) -> None:
     os.environ.update(variables, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    load_libraries()
     warnings.filterwarnings("ignore", module="sapien|mani_skill|gymnasium|torch")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports an interrupt, once
     threading.Thread(target=exit_with_parent, daemon=True).start()
