@@ -10,7 +10,7 @@ def get_config() -> ConfigDict:
     config.method = "anchors"
     config.data.expert_demos = 10
     config.anchors = {"from_contacts": True}
-    config.heatmaps = {"steps": 400, "batch_size": 32, "learning_rate": 2e-3, "stride": 3}
+    config.heatmaps = {"steps": 400, "batch_size": 32, "learning_rate": 2e-3, "stride": 5}
     config.closeups = {"steps": 3000, "batch_size": 16, "learning_rate": 2e-3, "width": 32}
     config.augment = {"warp": True, "recovery": 0.008, "retry": True, "anchor_noise": 0.001, "images": True}
     config.train.update(steps=8000, batch_size=256, learning_rate=2e-3)

@@ -9,9 +9,12 @@ if TYPE_CHECKING:
     from gap_jax.policy import Policy
 
 
-def load_policy(folder: str | os.PathLike[str]) -> Policy:
-    """Opens the policy of a finished run. Needs neither its dataset nor a simulator."""
+def load_policy(folder: str | os.PathLike[str], backbone: str | None = None) -> Policy:
+    """Opens the policy of a finished run. Needs neither its dataset nor a simulator.
+
+    `backbone` says where the backbone's weights are, if not where they were in training.
+    """
     # Imported here so that the command line and simulator workers start without JAX.
     from gap_jax.policy import Policy
 
-    return Policy.load(folder)
+    return Policy.load(folder, backbone)

@@ -37,6 +37,7 @@ def make_parser() -> argparse.ArgumentParser:
     command.add_argument("folder", type=Path, metavar="DIR")
     for name, (kind, summary) in EVALUATION_FLAGS.items():
         command.add_argument(f"--{name}", type=kind, help=summary)
+    command.add_argument("--backbone", help="where the backbone's weights are, if not where they were in training")
     command.add_argument("--out", type=Path, help="the folder for results.json and the rest")
     command.add_argument(
         "--allow_mismatch", action="store_true", help="accept a simulator that differs from the data's"
@@ -71,7 +72,7 @@ def run_evaluation(arguments: argparse.Namespace) -> Path:
     from gap_jax.pipeline import evaluate_run
 
     settings = {name: value for name in EVALUATION_FLAGS if (value := getattr(arguments, name)) is not None}
-    report = evaluate_run(arguments.folder, settings, arguments.allow_mismatch, arguments.out)
+    report = evaluate_run(arguments.folder, settings, arguments.allow_mismatch, arguments.out, arguments.backbone)
     print_score(report.parent)
     return report
 

@@ -10,7 +10,7 @@ from typing import Any
 from data_pipelines.errors import UserError
 from gap_jax import run_folder, sources
 from gap_jax.config import check_values, to_json
-from gap_jax.evaluation.protocol import Protocol
+from gap_jax.evaluation.protocol import Protocol, require_simulator
 
 
 def default_folder(config_name: str, config: Any) -> Path:
@@ -38,6 +38,8 @@ def learn(config: Any, folder: Path, source_content: str | None, last_stage: str
     dataset = sources.demonstrations(config)
     method = make_method(config, dataset.spec)
     Protocol.of(config).require_unseen(dataset.entries)
+    if last_stage == "run":
+        require_simulator(dataset.spec)
     run_folder.require_same_data(folder, "fingerprint", dataset.fingerprint)
     data = {"source_content": source_content, "fingerprint": dataset.fingerprint, "folder": str(dataset.folder)}
     run_folder.write(folder / run_folder.CONFIG, to_json(config))
@@ -74,14 +76,16 @@ def run(config: Any, config_name: str, folder: Path | None, last_stage: str) -> 
     return folder / run_folder.REPORT
 
 
-def evaluate_run(folder: Path, settings: dict[str, Any], allow_mismatch: bool, out: Path | None) -> Path:
+def evaluate_run(
+    folder: Path, settings: dict[str, Any], allow_mismatch: bool, out: Path | None, backbone: str | None
+) -> Path:
     """`gap-jax eval`. Other scenes than the run's own get a folder of their own, so no result is overwritten."""
     from gap_jax.evaluation.evaluate import evaluate
     from gap_jax.policy import Policy
     from gap_jax.reports.run_report import write_report
 
     check_values({f"eval.{name}": value for name, value in settings.items()})
-    policy = Policy.load(folder)
+    policy = Policy.load(folder, backbone)
     own = Protocol.of(policy.config)
     protocol = dataclasses.replace(own, **settings, allow_mismatch=allow_mismatch)
     name = "-".join(f"{field}{value}" for field, value in protocol.scoring.items() if value != own.scoring[field])

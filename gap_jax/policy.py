@@ -23,11 +23,12 @@ from gap_jax.training import checkpoints
 class Policy:
     """Execute the first `metadata["execute_steps"]` actions of each chunk, then call `infer` again."""
 
-    def __init__(self, record: dict[str, Any], params: Any, constants: Any):
+    def __init__(self, record: dict[str, Any], params: Any, constants: Any, backbone: str | None = None):
         self.record = record
         self.config = ConfigDict(record["config"])
         self.spec = DatasetSpec.from_json(record["spec"])
         self._method = make_method(self.config, self.spec)
+        self.config.backbone.name = backbone or self.config.backbone.name
         self._backbone = Backbone(**self.config.backbone)
         if self._backbone.weights_digest != record["backbone_sha256"]:
             raise UserError(
@@ -52,7 +53,7 @@ class Policy:
         self.reset()
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> Self:
+    def load(cls, folder: str | os.PathLike[str], backbone: str | None = None) -> Self:
         runtime.configure()
         checkpoint = checkpoints.latest(Path(folder) / "checkpoints")
         if checkpoint is None:
@@ -64,7 +65,8 @@ class Policy:
             raise UserError(
                 f"Training in {folder} stopped at step {checkpoint.name} of {steps}. Run the same command to finish it."
             )
-        return cls(record, *checkpoints.read_model(checkpoint))
+        params, constants = checkpoints.read_model(checkpoint)
+        return cls(record, params, constants, backbone)
 
     def fork(self) -> Self:
         """Another policy with an episode of its own, sharing this one's weights and compiled code."""

@@ -26,6 +26,8 @@ def open_source(path: Path) -> rlds.Dataset | maniskill_h5.TrajectoryFile:
 
 def resolve(config: Any) -> str | None:
     """Completes the config from the data, checks what needs no simulator, and returns a hash of the data."""
+    if Path(config.backbone.name).expanduser().is_dir():
+        config.backbone.name = existing("backbone.name", config.backbone.name)
     if config.proxy.path:
         config.proxy.path = existing("proxy.path", config.proxy.path)
     if not config.data.path:

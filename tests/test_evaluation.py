@@ -3,8 +3,10 @@
 import dataclasses
 import json
 import re
+import shutil
 
 import av
+import jax
 import pytest
 
 import gap_jax
@@ -16,6 +18,9 @@ from gap_jax.cli import main
 from gap_jax.evaluation import evaluate as evaluation
 from gap_jax.evaluation.protocol import Protocol
 from gap_jax.evaluation.statistics import wilson_interval
+from gap_jax.sim.remote import RemoteEnvironment
+from gap_jax.sim.renderer import BACKEND_VARIABLE, renderer_variables
+from gap_jax.sim.workers import simulator_workers
 
 PROTOCOL = Protocol(episodes=12, first_seed=500, max_steps=10, shift="none", num_envs=1, videos=0)
 
@@ -96,6 +101,17 @@ def test_scenes_and_records_depend_neither_on_the_number_of_environments_nor_on_
     alone = records(1)
     assert played.count(500) == 1 and len({row["start"] for row in alone}) == 12
     assert records(4) == records(5) == alone
+
+
+@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a GPU")
+def test_inference_and_rendering_alternate_on_one_gpu(policy):
+    assert jax.default_backend() == "gpu" and renderer_variables()[BACKEND_VARIABLE] == "cuda"
+    with simulator_workers(1) as worker:
+        environment = RemoteEnvironment(worker, policy.spec.environment)
+        observation = environment.start(0)
+        for _ in range(50):
+            (observation,) = environment.execute(policy.infer(observation)["actions"][:1], 1).observations
+            assert observation["image"].std() > 1
 
 
 def test_other_scenes_never_overwrite_a_result(run, refused, tmp_path):

@@ -128,6 +128,12 @@ def test_other_backbone_weights_are_refused(run, tmp_path):
         gap_jax.load_policy(folder)
 
 
+def test_the_backbone_may_have_moved(run, policy, tiny_backbone, tmp_path, observation):
+    moved = gap_jax.load_policy(run[1], backbone=str(shutil.copytree(tiny_backbone, tmp_path / "model")))
+    assert moved._backbone.folder == tmp_path / "model"
+    np.testing.assert_array_equal(moved.infer(observation)["actions"], policy.fork().infer(observation)["actions"])
+
+
 def test_unfinished_training_is_not_taken_for_a_policy(run, tmp_path):
     folder = shutil.copytree(run[1], tmp_path / "run")
     (folder / "checkpoints" / "4").rename(folder / "checkpoints" / "2")

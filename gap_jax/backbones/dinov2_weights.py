@@ -28,8 +28,8 @@ def locate(name: str) -> Path:
         except Exception as error:  # the hub client raises its HTTP library's errors beside its own
             raise UserError(
                 f"The backbone {name!r} is not a folder and could not be fetched from Hugging Face "
-                f"({type(error).__name__}). Check the name and the network, or set --config.backbone.name to a "
-                f"folder with {' and '.join(FILES)}."
+                f"({type(error).__name__}). Check the name and the network, or give a folder with "
+                f"{' and '.join(FILES)} as --config.backbone.name (for a trained run, as --backbone)."
             ) from None
         folder = Path(str(paths[-1])).parent
     if missing := [file for file in FILES if not (folder / file).is_file()]:

@@ -10,7 +10,7 @@ import jax
 from data_pipelines import storage
 from data_pipelines.errors import UserError
 from gap_jax import run_folder
-from gap_jax.evaluation.protocol import Protocol
+from gap_jax.evaluation.protocol import Protocol, require_simulator
 from gap_jax.evaluation.rollouts import FILM_EVERY, over_scenes, rollout
 from gap_jax.evaluation.statistics import wilson_interval
 from gap_jax.policy import Policy
@@ -88,16 +88,13 @@ def evaluate(policy: Policy, protocol: Protocol, out: Path) -> dict[str, Any]:
         if results["evaluation"] != identity:
             raise UserError(f"{out} holds the results of another policy or other scenes. Choose another --out.")
         return results
-    if policy.spec.environment is None:
-        raise UserError(
-            "The demonstrations name no simulated task, so there is nothing to roll out. Use `gap-jax train`."
-        )
+    recorded = require_simulator(policy.spec)
     demonstrations = policy.record["data"]["episodes"]
     protocol.require_unseen(demonstrations)
 
     with contextlib.ExitStack() as stack:
         workers = [stack.enter_context(simulator_workers(1)) for _ in range(min(protocol.num_envs, protocol.episodes))]
-        environments = [RemoteEnvironment(worker, policy.spec.environment) for worker in workers]
+        environments = [RemoteEnvironment(worker, recorded) for worker in workers]
         (live, task_limit), *_ = over_scenes(environments, lambda env, _: env.describe(), range(len(environments)))
         mismatches = protocol.compare_environments(policy.spec, live)
         max_steps = protocol.step_limit(task_limit, demonstrations)
@@ -109,7 +106,7 @@ def evaluate(policy: Policy, protocol: Protocol, out: Path) -> dict[str, Any]:
         videos = film(policy, environments, filmed, max_steps, out / run_folder.VIDEOS)
 
     results = summarise(rows) | {"first_seed": protocol.first_seed, "max_steps": max_steps, "shift": protocol.shift}
-    results |= origin | {"backend": policy.spec.environment.backend, "videos": videos, "evaluation": identity}
+    results |= origin | {"backend": recorded.backend, "videos": videos, "evaluation": identity}
     storage.write_json_lines(out / run_folder.EPISODES, rows)
     run_folder.write(out / run_folder.RESULTS, results)  # last, since it marks the evaluation as done
     journal.unlink()

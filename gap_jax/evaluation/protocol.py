@@ -4,10 +4,18 @@ import dataclasses
 import statistics
 from typing import Any, Self
 
-from data_pipelines.episode import DatasetSpec
+from data_pipelines.episode import DatasetSpec, EnvironmentSpec
 from data_pipelines.errors import UserError
 from gap_jax.progress import say
 from gap_jax.run_folder import differences
+from gap_jax.sim.renderer import renderer_variables
+
+
+def require_simulator(spec: DatasetSpec) -> EnvironmentSpec:
+    if spec.environment is None:
+        raise UserError("The data names no simulated task, so nothing can be rolled out. Use `gap-jax train`.")
+    renderer_variables()
+    return spec.environment
 
 
 @dataclasses.dataclass(frozen=True)

@@ -65,7 +65,7 @@ def install_software_renderer(prefix: Path) -> None:
         )
         await rattler.install(records, prefix, cache_dir=prefix / "downloads" / "packages", show_progress=False)
 
-    say("Installing a software renderer from conda-forge (once, about 300 MB on disk).")
+    say("Installing a software renderer from conda-forge (once, about 350 MB on disk).")
     try:
         asyncio.run(install())
     except Exception as error:  # rattler's errors share no base class
