@@ -42,11 +42,11 @@ def get_config(variant: str = "") -> ConfigDict:
     config = common_config()
     config.method = "keypoints"
     config.adapter.proprioception = "plain"
-    config.adapter.learning_rate_scale = 1.0
+    config.adapter.learning_rate_scale = 0.5
     config.adapter.heading_frame = True
-    config.adapter.noise = {"keypoints": 0.02, "far_keypoints": 0.2, "state": 0.05, "horizontal_position": 1.0}
+    config.adapter.noise = {"keypoints": 0.01, "far_keypoints": 0.2, "state": 0.05, "horizontal_position": 1.0}
     config.backbone.layers = (3, -1)
-    config.head.noise_draws = 8
-    config.train.update(steps=10_000, batch_size=32, learning_rate=1e-3)
+    config.head.noise_draws = 4
+    config.train.update(steps=4000, batch_size=64, learning_rate=1e-3)
     config.update({"": {}, "paper": PAPER}[variant])
     return config
