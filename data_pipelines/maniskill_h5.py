@@ -1,6 +1,8 @@
 """Reads ManiSkill trajectory files: an .h5 of actions and states, and the .json beside it."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +45,6 @@ class TrajectoryFile:
         entry = self.episodes[number]
         name = f"traj_{entry['episode_id']}"
         with open_h5(self.path) as file:
-            if f"{name}/actions" not in file:
-                raise UserError(f"{self.path} has no actions for {name}, which its JSON lists. Copy both files again.")
             group = file[name]
             if len(group["actions"]) > MAX_STEPS:
                 raise UserError(f"{name} in {self.path} is longer than the limit of {MAX_STEPS} steps. Split it.")
@@ -55,11 +55,13 @@ class TrajectoryFile:
         return Trajectory(name, entry["seed"], entry["control_mode"], actions, first_state, fault)
 
 
-def open_h5(path: Path) -> h5py.File:
+@contextlib.contextmanager
+def open_h5(path: Path) -> Iterator[h5py.File]:
     try:
-        return h5py.File(path, "r")
-    except OSError as error:
-        raise UserError(f"{path} is cut off or is not an HDF5 file ({error}). Copy it again.") from None
+        with h5py.File(path, "r") as file:
+            yield file
+    except (KeyError, OSError, RuntimeError) as error:  # h5py raises each of these on a damaged file
+        raise UserError(f"{path} is cut off, damaged or not an HDF5 file ({error}). Copy it again.") from None
 
 
 def first_rows(group: h5py.Group) -> dict[str, Any]:
@@ -79,13 +81,14 @@ def find_fault(entry: dict[str, Any], actions: np.ndarray, states: h5py.Group | 
 
 
 def open_file(path: Path) -> TrajectoryFile:
-    open_h5(path).close()
+    with open_h5(path) as file:
+        names = {name for name in file if name.startswith("traj_")}
     json_path = path.with_suffix(".json")
     if not json_path.exists():
         raise UserError(f"{json_path} is missing. ManiSkill writes it beside the .h5; copy both files.")
     record = storage.read_json(json_path)
     try:
-        task, options = record["env_info"]["env_id"], record["env_info"]["env_kwargs"]
+        task, options = str(record["env_info"]["env_id"]), record["env_info"]["env_kwargs"]
         episodes = [
             entry | {"seed": int(np.ravel(entry["episode_seed"])[0]), "control_mode": entry["control_mode"]}
             for entry in sorted(record["episodes"], key=lambda entry: int(entry["episode_id"]))
@@ -96,4 +99,6 @@ def open_file(path: Path) -> TrajectoryFile:
             f"{json_path} is not what ManiSkill's recorder writes ({error!r}). It needs env_info.env_id and "
             "env_kwargs, and episode_id, episode_seed and control_mode for each episode."
         ) from None
+    if unmatched := sorted(names ^ {f"traj_{entry['episode_id']}" for entry in episodes}):
+        raise UserError(f"{unmatched[0]} is in only one of {path} and {json_path.name}. Copy both files again.")
     return TrajectoryFile(path, task, options, episodes)

@@ -6,6 +6,7 @@ fields mean and where each episode came from.
 
 import functools
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -25,8 +26,12 @@ NO_SEED = -1
 
 def import_tfds() -> ModuleType:
     os.environ.setdefault("NO_GCE_CHECK", "true")  # or TFDS asks a cloud metadata server where it runs
-    import tensorflow_datasets
+    # TFDS tries OpenCV, which on a machine without libGL fails and leaves its own `typing` on the path of every
+    # process that is spawned afterwards.
+    search_path = list(sys.path)
+    import tensorflow_datasets.core
 
+    sys.path[:] = search_path
     return tensorflow_datasets
 
 

@@ -79,6 +79,18 @@ def test_a_damaged_shard_is_named(tmp_path, toy_dataset, damage):
         list(rlds.Dataset(tmp_path / "data"))
 
 
+def test_an_opencv_that_fails_to_load_leaves_no_trace(tmp_path, toy_dataset, python):
+    (tmp_path / "cv2.py").write_text("import sys; sys.path.insert(1, 'litter'); print('tried'); raise ImportError")
+    script = """
+import pathlib, sys
+from data_pipelines import rlds
+dataset = rlds.Dataset(pathlib.Path(sys.argv[1]))
+dataset[0], rlds.tfds_features(dataset.spec)
+print("litter" in sys.path)
+"""
+    assert python("-c", script, toy_dataset, PYTHONPATH=str(tmp_path)).split() == ["tried", "False"]
+
+
 def test_a_missing_shard_is_noticed_although_enough_are_left(tmp_path, toy_dataset):
     sorted(shutil.copytree(toy_dataset, tmp_path / "data").glob("*.tfrecord-*"))[0].unlink()
     with pytest.raises(UserError, match="lacks some of its shards"):
