@@ -7,6 +7,7 @@ from gap_jax.configs import gap
 
 def get_config() -> ConfigDict:
     config = gap.get_config()
+    config.name = "gap3d without the lift"
     config.method = "flat_anchors"
     config.anchors = {"from_contacts": True}
     return config

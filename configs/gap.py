@@ -40,6 +40,7 @@ PAPER = {
 
 def get_config(variant: str = "") -> ConfigDict:
     config = common_config()
+    config.name = f"gap:{variant}" if variant else "gap"
     config.method = "keypoints"
     config.adapter.proprioception = "plain"
     config.adapter.learning_rate_scale = 0.5

@@ -7,6 +7,7 @@ from gap_jax.configs.common import common_config
 
 def get_config() -> ConfigDict:
     config = common_config()
+    config.name = "gap3d"
     config.method = "anchors"
     config.data.expert_demos = 10
     config.anchors = {"from_contacts": True}

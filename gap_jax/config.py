@@ -118,7 +118,7 @@ def validate(config: ConfigDict) -> None:
     from gap_jax.configs.common import common_config
 
     values = dict(flatten(config.to_dict()))
-    if missing := [field for field in ["method", *dict(flatten(common_config().to_dict()))] if field not in values]:
+    if missing := [field for field in ["name", "method", *dict(flatten(common_config().to_dict()))] if field not in values]:
         raise UserError(
             f"The config lacks {', '.join(missing)}. Start from a shipped one, such as gap_jax.configs.gap."
         )

@@ -43,7 +43,7 @@ class Policy:
         }
         self._inputs |= {key: (tuple(self.spec.arrays[key]), "float32") for key in self._method.array_keys}
         self.metadata = {
-            "method": self.config.method,
+            "method": self.config.name,
             "horizon": self.config.head.horizon,
             "execute_steps": self.config.execute_steps,
             "action_dim": self._method.actions.size,

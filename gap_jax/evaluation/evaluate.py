@@ -71,7 +71,7 @@ def summarise(rows: list[dict[str, Any]]) -> dict[str, Any]:
 def provenance(policy: Policy) -> dict[str, Any]:
     data, device = policy.record["data"], jax.devices()[0]
     return {
-        "method": policy.config.method,
+        "method": policy.config.name,
         "seed": policy.config.seed,
         "checkpoint_step": policy.config.train.steps,
         "data": {"path": policy.config.data.path, "fingerprint": data["fingerprint"], "demos": len(data["episodes"])},

@@ -20,7 +20,7 @@ def data_uri(media_type: str, content: bytes) -> str:
 
 
 def loss_curves(title: str, rows: list[dict[str, Any]]) -> str:
-    figure = Figure(figsize=(4.4, 2.9), layout="constrained")
+    figure = Figure(figsize=(4.8, 2.9), layout="constrained")
     axes = figure.subplots()
     names = [name for name in rows[0] if name not in NOT_LOSSES]
     for name in sorted(names, key=lambda name: name != "loss"):
@@ -30,7 +30,7 @@ def loss_curves(title: str, rows: list[dict[str, Any]]) -> str:
     axes.set(title=title.capitalize(), xlabel="step", ylabel="loss", yscale="log" if positive else "linear")
     axes.spines[["top", "right"]].set_visible(False)
     if len(names) > 1:
-        axes.legend(frameon=False, fontsize=8)
+        axes.legend(frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=160)
     return data_uri("image/png", buffer.getvalue())
