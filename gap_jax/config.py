@@ -96,7 +96,7 @@ def load(source: str, overrides: list[str]) -> ConfigDict:
 
 def check_number(field: str, value: Any) -> None:
     name = field.rpartition(".")[2]
-    positive = name in POSITIVE and field != "pretrain.steps"
+    positive = name in POSITIVE and field not in ("pretrain.steps", "adapter.noise.keypoints")
     if not math.isfinite(value) or (value < 0 and name != "layers") or (positive and value == 0):
         raise UserError(f"{field} is {value}. Give a {'positive number' if positive else 'number of 0 or more'}.")
     if value > UPPER_LIMITS.get(name, math.inf):
@@ -118,7 +118,9 @@ def validate(config: ConfigDict) -> None:
     from gap_jax.configs.common import common_config
 
     values = dict(flatten(config.to_dict()))
-    if missing := [field for field in ["name", "method", *dict(flatten(common_config().to_dict()))] if field not in values]:
+    if missing := [
+        field for field in ["name", "method", *dict(flatten(common_config().to_dict()))] if field not in values
+    ]:
         raise UserError(
             f"The config lacks {', '.join(missing)}. Start from a shipped one, such as gap_jax.configs.gap."
         )

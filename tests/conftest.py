@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import hypothesis
+import jax
 import pytest
 import toy
 
@@ -24,6 +25,8 @@ def private_cache(tmp_path_factory):
     os.environ.setdefault("HF_HOME", str(user_cache / "huggingface"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["NO_GCE_CHECK"] = "true"
+    # Many tests compile the same programs.
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
 
 
 @pytest.fixture(scope="session")

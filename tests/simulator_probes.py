@@ -16,9 +16,12 @@ def environment_of(task, image_size=32, control_mode="pd_ee_delta_pose"):
 
 def cube_in_each_camera(task, actor):
     """The observation with the cube's mask, and the cube's true place in the base frame."""
+    import sapien
+
     environment = environment_of(task, image_size=224)
     environment.reset(3)
     cube = getattr(environment.task, actor)
+    cube.set_pose(sapien.Pose([0.11, -0.06, 0.02]))  # where the arm hides it from neither camera
     return environment.spec, environment.observe([[cube]]), (environment.base_pose.inv() * cube.pose.sp).p
 
 

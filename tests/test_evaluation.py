@@ -22,7 +22,7 @@ from gap_jax.sim.remote import RemoteEnvironment
 from gap_jax.sim.renderer import BACKEND_VARIABLE, renderer_variables
 from gap_jax.sim.workers import simulator_workers
 
-PROTOCOL = Protocol(episodes=12, first_seed=500, max_steps=10, shift="none", num_envs=1, videos=0)
+PROTOCOL = Protocol(episodes=12, first_seed=500, max_steps=9, shift="none", num_envs=1, videos=0)
 
 
 @pytest.fixture(scope="module")
@@ -156,5 +156,5 @@ def test_a_mismatch_stops_evaluation_unless_allowed_and_is_then_recorded(policy,
 def test_the_step_limit_follows_the_task_then_the_demonstrations_and_warns_when_short(capsys):
     demos, free = [{"steps": 40}, {"steps": 60}, {"steps": 90}], dataclasses.replace(PROTOCOL, max_steps=None)
     assert (free.step_limit(200, demos), free.step_limit(None, demos), capsys.readouterr().err) == (200, 180, "")
-    assert PROTOCOL.step_limit(200, demos) == 10
-    assert "after 10 steps, and the median demonstration takes 60" in capsys.readouterr().err
+    assert PROTOCOL.step_limit(200, demos) == 9
+    assert "after 9 steps, and the median demonstration takes 60" in capsys.readouterr().err

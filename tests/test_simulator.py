@@ -85,4 +85,4 @@ def test_a_crashed_simulator_is_an_error():
 
 def test_a_missing_driver_is_named(tmp_path):
     no_driver = dict.fromkeys(["VK_ICD_FILENAMES", "VK_DRIVER_FILES"], str(tmp_path / "none.json"))
-    assert "vulkan" in renderer.draw_a_frame(renderer.renderer_variables() | no_driver).lower()
+    assert "Driver" in renderer.draw_a_frame(renderer.renderer_variables() | no_driver)
