@@ -21,7 +21,7 @@ def cube_in_each_camera(task, actor):
     environment = environment_of(task, image_size=224)
     environment.reset(3)
     cube = getattr(environment.task, actor)
-    cube.set_pose(sapien.Pose([0.11, -0.06, 0.02]))  # where the arm hides it from neither camera
+    cube.set_pose(sapien.Pose([0.105, 0.04, 0.02]))  # where the arm hides it from neither camera
     return environment.spec, environment.observe([[cube]]), (environment.base_pose.inv() * cube.pose.sp).p
 
 

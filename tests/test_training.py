@@ -71,6 +71,14 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_is_not_saved(tmp_path):
     assert checkpoints.latest(tmp_path / "checkpoints") is None
 
 
+def test_a_checkpoint_that_would_not_fit_is_not_begun(tmp_path, monkeypatch):
+    nearly_full = shutil.disk_usage(tmp_path)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: nearly_full)
+    with pytest.raises(OSError, match="No space left on device"):
+        fit("Test", tmp_path, SETTINGS, 0, objective)
+    assert not list((tmp_path / "checkpoints").iterdir())
+
+
 def test_a_finished_stage_prepares_nothing(uninterrupted):
     assert fit("Test", uninterrupted, SETTINGS, 0, pytest.fail).name == "20"
 

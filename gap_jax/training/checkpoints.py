@@ -1,5 +1,8 @@
 """Orbax checkpoints: the training state, the constants that go with it, and a JSON record."""
 
+import errno
+import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ from gap_jax.training.step import TrainState
 
 FORMAT_VERSION = 1
 KEPT = 2
+METADATA_BYTES = 2**20
 
 
 def latest(folder: Path) -> Path | None:
@@ -31,6 +35,10 @@ def open_manager(folder: Path) -> ocp.CheckpointManager:
 def save(manager: ocp.CheckpointManager, state: TrainState, constants: Any, record: dict[str, Any]) -> None:
     # Host arrays carry no device layout, so any machine can restore them.
     state, constants = jax.device_get((state, constants))
+    # When a write fails, Orbax's threads print tracebacks that no caller can catch.
+    needed = sum(leaf.nbytes for leaf in jax.tree.leaves((state, constants))) + METADATA_BYTES
+    if shutil.disk_usage(manager.directory).free < needed:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(manager.directory))
     progress = {"key": state.key, "params": state.params, "optimiser": jax.tree.leaves(state.optimiser)}
     items = ocp.args.Composite(
         model=ocp.args.StandardSave({"params": state.ema, "constants": constants}),
