@@ -70,10 +70,14 @@ def demonstrations(config: Any) -> rlds.Dataset:
 
 def proxy(config: Any) -> rlds.Dataset:
     if not config.proxy.path:
-        return recording.proxy_data(config.proxy.image_size, config.proxy.episodes, config.proxy.stride)
+        families = len(config.adapter.keypoints) - 1
+        return recording.proxy_data(config.proxy.image_size, config.proxy.episodes, config.proxy.stride, families)
     dataset = rlds.Dataset(Path(config.proxy.path))
     if len(dataset.spec.entities) != len(config.adapter.keypoints):
-        raise UserError(f"{config.proxy.path} has no masks of a gripper and an object. Give a proxy dataset.")
+        raise UserError(
+            f"{config.proxy.path} has masks of {len(dataset.spec.entities)} entities, and adapter.keypoints has counts "
+            f"for {len(config.adapter.keypoints)}. Give a proxy dataset, and one count for each of its entities."
+        )
     return dataset
 
 
