@@ -14,7 +14,7 @@ def common_config() -> ConfigDict:
                 "path": placeholder(str),
                 "num_demos": placeholder(int),
                 "expert_demos": 30,
-                "control_mode": "pd_ee_delta_pose",
+                "control_mode": placeholder(str),
                 "image_size": 224,
                 "merge_idle": 0.5,
             },

@@ -8,8 +8,14 @@ from jaxtyping import Float, Int
 from data_pipelines.episode import GRIPPER_OPENING, ActionSpec, Episode
 
 SETTLED_OPENING = 0.02  # change in one step below which the fingers are at rest
+FINGER_SECONDS, USUAL_RATE_HZ = 0.25, 20
 BRISK_QUANTILE = 0.75
 LEAST_BRISK_TURN = 0.2  # of the controller's limit; keeps the jitter of a gripper that never turns from counting
+
+
+def finger_steps(spec: ActionSpec) -> int:
+    """How long the fingers are taken to move, where nothing measures them."""
+    return max(1, round(FINGER_SECONDS * (spec.rate_hz or USUAL_RATE_HZ)))
 
 
 def finger_motion(episode: Episode, spec: ActionSpec) -> np.ndarray:
@@ -22,7 +28,8 @@ def finger_motion(episode: Episode, spec: ActionSpec) -> np.ndarray:
         moved = np.abs(np.diff(episode.arrays[GRIPPER_OPENING][:, 0])) > SETTLED_OPENING
         busy[:-1] |= moved
         busy[1:] |= moved
-    return busy
+        return busy
+    return np.convolve(busy, np.ones(finger_steps(spec), bool))[: len(busy)]
 
 
 def merge_idle_steps(episode: Episode, spec: ActionSpec, threshold: float) -> Episode:

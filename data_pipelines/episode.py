@@ -4,6 +4,7 @@ Positions are metres in the robot's base frame, with z up. Quaternions are wxyz.
 OpenCV: x right, y down, z forward, and the centre of the top left pixel at (0, 0). Observation t precedes action t.
 """
 
+import collections
 import dataclasses
 import hashlib
 import io
@@ -19,6 +20,8 @@ STATE = "state"  # joint positions, or whatever the robot reports of itself
 GRIPPER_POSE = "gripper_pose"  # the point between the fingertips: xyz, wxyz
 GRIPPER_OPENING = "gripper_opening"  # 0 when shut on nothing, 1 when wide open
 GOAL = "goal"  # what the task declares and no camera shows; a place, if it has one, comes first
+TRAIN, VALIDATION = "train", "val"  # Octo and OpenVLA look for exactly these names
+MAX_STEPS = 50_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Camera:
     height: int
     width: int
     mount: str  # "fixed" or "wrist"
+    distortion: list[float] | None = None  # OpenCV's k1, k2, p1, p2, k3, k4, k5, k6; frames are stored distorted
+    encoding: str = "png"
 
     @property
     def intrinsics(self) -> str:
@@ -54,8 +59,10 @@ class ActionSpec:
     rotation: list[int]  # a small turn about the base's axes
     gripper: int | None
     gripper_open: float | None  # the command that opens it
-    metres: float = 0.0  # how far a translation of 1 moves the controller's set point
-    radians: float = 0.0  # and how far a rotation of 1 turns it, counter-clockwise
+    metres: float  # how far a translation of 1 moves the controller's set point
+    radians: float  # and how far a rotation of 1 turns it, counter-clockwise
+    rate_hz: float | None = None
+    limits_declared: bool = True  # else `low` and `high` are the extremes of the data
 
     @property
     def size(self) -> int:
@@ -90,25 +97,26 @@ class DatasetSpec:
     actions: ActionSpec | None
     environment: EnvironmentSpec | None = None
     entities: list[str] = dataclasses.field(default_factory=list)  # empty without masks
+    doubles: list[str] = dataclasses.field(default_factory=list)  # the arrays that are float64, not float32
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
-        return cls(
-            cameras=[Camera(**camera) for camera in record["cameras"]],
-            arrays=record["arrays"],
-            actions=record["actions"] and ActionSpec(**record["actions"]),
-            environment=record["environment"] and EnvironmentSpec(**record["environment"]),
-            entities=record["entities"],
-        )
+        parts = {
+            "cameras": [Camera(**camera) for camera in record["cameras"]],
+            "actions": record["actions"] and ActionSpec(**record["actions"]),
+            "environment": record["environment"] and EnvironmentSpec(**record["environment"]),
+        }
+        return cls(**record | parts)
 
 
-def encode_png(picture: UInt8[np.ndarray, "height width *channels"]) -> bytes:
+def encode_png(picture: UInt8[np.ndarray, "height width *channels"] | Image.Image) -> bytes:
     buffer = io.BytesIO()
     # Higher levels take three times as long to save a tenth of the bytes.
-    Image.fromarray(picture).save(buffer, "png", compress_level=1)
+    image = picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
+    image.save(buffer, "png", compress_level=1)
     return buffer.getvalue()
 
 
@@ -143,11 +151,13 @@ class Episode:
     arrays: dict[str, Float[np.ndarray, "steps ..."]]
     actions: Float[np.ndarray, "steps action"] | None
     scene_seed: int | None = None
-    success: bool = True
-    language: str = ""
+    success: bool = True  # false only if it is known to be a failure
+    language: str | list[str] = ""  # a list has the instruction at each step
+    rewards: Float[np.ndarray, " steps"] | None = None
+    split: str = TRAIN
 
     def __len__(self) -> int:
-        return len(next(iter(self.arrays.values())))
+        return len(next(iter(self.arrays.values())) if self.actions is None else self.actions)
 
     def select(self, steps: np.ndarray) -> Self:
         return dataclasses.replace(
@@ -155,14 +165,22 @@ class Episode:
             frames={key: frames.select(steps) for key, frames in self.frames.items()},
             arrays={key: array[steps] for key, array in self.arrays.items()},
             actions=None if self.actions is None else self.actions[steps],
+            language=self.language if isinstance(self.language, str) else [self.language[step] for step in steps],
+            rewards=None if self.rewards is None else self.rewards[steps],
         )
 
     @classmethod
     def from_steps(
-        cls, source_id: str, observations: list[dict[str, np.ndarray]], actions: list[np.ndarray] | None, **details: Any
+        cls, source_id: str, observations: Iterable[dict[str, np.ndarray]], actions: Any, **details: Any
     ) -> Self:
-        """Joins flat observations, in which every uint8 array is a picture."""
-        columns = {key: [observation[key] for observation in observations] for key in observations[0]}
-        frames = {key: Frames.encode(rows) for key, rows in columns.items() if rows[0].dtype == np.uint8}
-        arrays = {key: np.array(rows, np.float32) for key, rows in columns.items() if key not in frames}
+        """Joins flat observations, in which every uint8 array is a picture. Those are compressed as they arrive."""
+        pictures, rows = collections.defaultdict(list), collections.defaultdict(list)
+        for observation in observations:
+            for key, value in observation.items():
+                if value.dtype == np.uint8:
+                    pictures[key].append(encode_png(value))
+                else:
+                    rows[key].append(value)
+        frames = {key: Frames(encoded) for key, encoded in pictures.items()}
+        arrays = {key: np.array(values, np.float32) for key, values in rows.items()}
         return cls(source_id, frames, arrays, None if actions is None else np.array(actions, np.float32), **details)

@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Float
 
 from data_pipelines import storage
-from data_pipelines.errors import UserError
+from data_pipelines.episode import MAX_STEPS
+from data_pipelines.errors import Damaged, UserError
 
-MAX_STEPS = 10_000
 # Faster than 3 m/s at ManiSkill's 20 Hz is a reset in mid-episode, not motion.
 MAX_JUMP_METRES = 0.15
 # Keys of `env_kwargs` that say how the recording was watched or run, not what the scene is.
@@ -31,7 +31,8 @@ class Trajectory:
     control_mode: str
     actions: Float[np.ndarray, "steps action"]
     first_state: dict[str, Any] | None
-    fault: str | None  # why it cannot serve as a demonstration
+    success: bool
+    damage: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +41,16 @@ class TrajectoryFile:
     task: str
     options: dict[str, Any]
     episodes: list[dict[str, Any]]
+    details: dict[str, Any]  # how it was recorded
+
+    @property
+    def names(self) -> list[str]:
+        return [f"traj_{entry['episode_id']}" for entry in self.episodes]
+
+    def states(self, number: int) -> dict[str, Any] | None:
+        with open_h5(self.path) as file:
+            states = file[f"traj_{self.episodes[number]['episode_id']}"].get("env_states")
+            return None if states is None else rows(states, slice(None))
 
     def read(self, number: int) -> Trajectory:
         entry = self.episodes[number]
@@ -47,12 +58,13 @@ class TrajectoryFile:
         with open_h5(self.path) as file:
             group = file[name]
             if len(group["actions"]) > MAX_STEPS:
-                raise UserError(f"{name} in {self.path} is longer than the limit of {MAX_STEPS} steps. Split it.")
+                raise Damaged(f"{name} in {self.path} is longer than the limit of {MAX_STEPS} steps. Split it.")
             actions = group["actions"][:]
             states = group.get("env_states")
-            fault = find_fault(entry, actions, states)
-            first_state = None if states is None else first_rows(states)
-        return Trajectory(name, entry["seed"], entry["control_mode"], actions, first_state, fault)
+            damage = find_damage(actions, states)
+            first_state = None if states is None else rows(states, slice(1))
+        success = bool(entry.get("success", True))
+        return Trajectory(name, entry["seed"], entry["control_mode"], actions, first_state, success, damage)
 
 
 @contextlib.contextmanager
@@ -61,18 +73,17 @@ def open_h5(path: Path) -> Iterator[h5py.File]:
         with h5py.File(path, "r") as file:
             yield file
     except (KeyError, OSError, RuntimeError) as error:  # h5py raises each of these on a damaged file
-        raise UserError(f"{path} is cut off, damaged or not an HDF5 file ({error}). Copy it again.") from None
+        raise Damaged(f"{path} is cut off, damaged or not an HDF5 file ({error}). Copy it again.") from None
 
 
-def first_rows(group: h5py.Group) -> dict[str, Any]:
-    return {key: first_rows(item) if isinstance(item, h5py.Group) else item[:1] for key, item in group.items()}
+def rows(tree: Any, wanted: slice) -> dict[str, Any]:
+    """Those rows of every array in a group or a nested dict."""
+    return {key: item[wanted] if hasattr(item, "shape") else rows(item, wanted) for key, item in tree.items()}
 
 
-def find_fault(entry: dict[str, Any], actions: np.ndarray, states: h5py.Group | None) -> str | None:
+def find_damage(actions: np.ndarray, states: h5py.Group | None) -> str | None:
     if not len(actions) or not np.isfinite(actions).all():
         return "its actions are missing or not finite"
-    if not entry.get("success", True):
-        return "it is recorded as a failure"
     for name, actor in (states or {}).get("actors", {}).items():
         jumps = np.linalg.norm(np.diff(actor[:, :3], axis=0), axis=1)
         if jumps.max(initial=0) > MAX_JUMP_METRES:
@@ -93,6 +104,10 @@ def open_file(path: Path) -> TrajectoryFile:
             entry | {"seed": int(np.ravel(entry["episode_seed"])[0]), "control_mode": entry["control_mode"]}
             for entry in sorted(record["episodes"], key=lambda entry: int(entry["episode_id"]))
         ]
+        details = {
+            "sim_backend": options.get("sim_backend"),
+            "commit": (record.get("commit_info") or {}).get("commit_id"),
+        }
         options = {key: value for key, value in options.items() if key not in RECORDING_OPTIONS}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(
@@ -101,4 +116,4 @@ def open_file(path: Path) -> TrajectoryFile:
         ) from None
     if unmatched := sorted(names ^ {f"traj_{entry['episode_id']}" for entry in episodes}):
         raise UserError(f"{unmatched[0]} is in only one of {path} and {json_path.name}. Copy both files again.")
-    return TrajectoryFile(path, task, options, episodes)
+    return TrajectoryFile(path, task, options, episodes, details)

@@ -27,6 +27,23 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def tree_stamp(path: Path) -> str:
+    """Changes whenever a file at or under `path` does, and reads none of them."""
+    files = sorted(file for file in [path, *path.rglob("*")] if file.is_file())
+    return fingerprint([(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files])
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # another file system, or one without links
+        shutil.copyfile(source, target)
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0))
+
+
 def lock_beside(path: Path, timeout: float = -1) -> FileLock:
     path.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(path.with_name(f".{path.name}.lock"), timeout=timeout)
@@ -90,7 +107,7 @@ def read_json_lines(path: Path) -> list[dict[str, Any]]:
 
 def require_format(record: dict[str, Any], newest: int, source: object) -> None:
     found = record.get("format_version") if isinstance(record, dict) else None
-    if not isinstance(found, int):
+    if not isinstance(found, int) or found < 1:
         raise UserError(f"{source} was not written by gap-jax: it has no format version. Use another folder.")
     if found > newest:
         raise UserError(

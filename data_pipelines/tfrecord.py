@@ -5,7 +5,7 @@ from pathlib import Path
 
 import google_crc32c
 
-from data_pipelines.errors import UserError
+from data_pipelines.errors import Damaged
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 
@@ -15,13 +15,14 @@ def checksum(data: bytes) -> bytes:
     return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def frame(record: bytes) -> bytes:
+def write(path: Path, record: bytes) -> None:
     length = struct.pack("<Q", len(record))
-    return length + checksum(length) + record + checksum(record)
+    with path.open("wb") as file:
+        file.writelines([length, checksum(length), record, checksum(record)])
 
 
-def damaged(path: Path) -> UserError:
-    return UserError(f"{path} is cut off or damaged. Copy it again, or convert the demonstrations again.")
+def damaged(path: Path) -> Damaged:
+    return Damaged(f"{path} is cut off or damaged. Copy it again, or convert the demonstrations again.")
 
 
 def index(path: Path) -> list[tuple[int, int]]:

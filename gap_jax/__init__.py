@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gap_jax.policy import Policy
@@ -18,3 +20,22 @@ def load_policy(folder: str | os.PathLike[str], backbone: str | None = None) -> 
     from gap_jax.policy import Policy
 
     return Policy.load(folder, backbone)
+
+
+def write_dataset(
+    folder: str | os.PathLike[str],
+    episodes: Iterable[Mapping[str, Any]],
+    *,
+    skip_damaged: bool = False,
+    overwrite: bool = False,
+    **flags: Any,
+) -> Path:
+    """Writes your own episodes as RLDS. Each is a dict with `action` and observations; docs/convert.md has the keys.
+
+    `flags` are those of `gap-jax convert`. A generator's episodes are written as they come.
+    """
+    from data_pipelines import conversion
+    from data_pipelines.options import Options
+    from data_pipelines.readers.own import from_python
+
+    return conversion.convert(from_python(episodes), Path(folder), Options(**flags), skip_damaged, overwrite).folder

@@ -1,17 +1,16 @@
 """Loads a config with its command-line overrides, and refuses bad values before any work starts."""
 
-import difflib
 import importlib.util
 import json
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
-from data_pipelines.errors import UserError
+from data_pipelines.errors import UserError, suggestion
+from data_pipelines.records import flatten
 
 SHIPPED = Path(__file__).parent / "configs"
 MAX_SEED = 2**31 - 1
@@ -34,19 +33,6 @@ UPPER_LIMITS = {"image_size": 2048, "seed": MAX_SEED, "first_seed": MAX_SEED, "n
 
 def shipped_names() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.py") if path.stem not in ("__init__", "common"))
-
-
-def suggestion(name: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(name, known, n=1)
-    return f"Did you mean {close[0]}? " if close else ""
-
-
-def flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
 
 
 def to_json(config: ConfigDict) -> dict[str, Any]:
@@ -131,7 +117,9 @@ def validate(config: ConfigDict) -> None:
     rules = {
         "execute_steps must not exceed head.horizon": config.execute_steps <= head.horizon,
         "head.sample_steps must not exceed head.diffusion_steps": head.sample_steps <= head.diffusion_steps,
-        "adapter.keypoints takes the gripper's count, then from 1 to 12 objects'": 1 < len(config.adapter.keypoints) < 14,
+        "adapter.keypoints takes the gripper's count, then from 1 to 12 objects'": 1
+        < len(config.adapter.keypoints)
+        < 14,
         "With the U-Net, head.horizon must halve at every level and head.widths be multiples of 8": (
             head.denoiser != "unet"
             or not (head.horizon % 2 ** (len(head.widths) - 1) or any(w % 8 for w in head.widths))

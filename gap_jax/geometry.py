@@ -2,15 +2,38 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 NEAR = 0.01  # metres in front of a camera before which nothing is seen
+LENS_RADII = np.linspace(0, 6, 601)  # tangents of the angle from a camera's axis
 
 
 def transform(matrix: Float[Array, "... m n"], vector: Float[Array, "... n"]) -> Float[Array, "... m"]:
     """A matrix-vector product in full float32; accelerators would round a true one to about a millimetre."""
     return (matrix * vector[..., None, :]).sum(-1)
+
+
+def distort(points: Float[Array, "... 2"], lens: Any) -> tuple[Float[Array, "... 2"], Bool[Array, "..."]]:
+    """OpenCV's lens model, and whether it holds: far outside the image its polynomial folds points back in."""
+    k1, k2, p1, p2, k3, k4, k5, k6 = lens
+
+    def radial(r2: Any) -> Any:
+        return (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
+
+    grows = np.append(np.diff(LENS_RADII * radial(LENS_RADII**2)) > 0, False)
+    valid = (points**2).sum(-1) < LENS_RADII[np.argmin(grows)] ** 2
+    x, y = jnp.unstack(points * valid[..., None], axis=-1)
+    r2 = x**2 + y**2
+    tangential = [2 * p1 * x * y + p2 * (r2 + 2 * x**2), p1 * (r2 + 2 * y**2) + 2 * p2 * x * y]
+    return points * radial(r2)[..., None] + jnp.stack(tangential, axis=-1), valid
+
+
+@jax.tree_util.register_static
+class Lens(tuple[float, ...]):
+    """Known when compiling, so that a pinhole costs nothing."""
 
 
 class View(NamedTuple):
@@ -19,11 +42,12 @@ class View(NamedTuple):
     intrinsics: Float[Array, "3 3"]
     extrinsics: Float[Array, "4 4"]
     size: Float[Array, "2"]  # width, height
+    lens: Lens = Lens()
 
     @classmethod
     def of(cls, camera: Any, observation: dict[str, Any]) -> "View":
         size = jnp.array([camera.width, camera.height], jnp.float32)
-        return cls(observation[camera.intrinsics], observation[camera.extrinsics], size)
+        return cls(observation[camera.intrinsics], observation[camera.extrinsics], size, Lens(camera.distortion or ()))
 
     @property
     def origin(self) -> Float[Array, "3"]:
@@ -32,8 +56,12 @@ class View(NamedTuple):
     def project(self, points: Float[Array, "... 3"]) -> tuple[Float[Array, "... 2"], Bool[Array, "..."]]:
         """Pixels, and whether each point is in front of the camera and inside the image."""
         local = transform(self.extrinsics[:3, :3], points) + self.extrinsics[:3, 3]
-        pixels = transform(self.intrinsics[:2], local / jnp.maximum(local[..., 2:], NEAR))
-        return pixels, (local[..., 2] > NEAR) & (jnp.abs(to_unit(pixels, self.size)) < 1).all(-1)
+        rays, seen = local / jnp.maximum(local[..., 2:], NEAR), local[..., 2] > NEAR
+        if self.lens:
+            bent, valid = distort(rays[..., :2], self.lens)
+            rays, seen = rays.at[..., :2].set(bent), seen & valid
+        pixels = transform(self.intrinsics[:2], rays)
+        return pixels, seen & (jnp.abs(to_unit(pixels, self.size)) < 1).all(-1)
 
 
 def to_unit(pixels: Any, size: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float
 
-from gap_jax.progress import say
+from data_pipelines.progress import say
 
 # A narrower dimension is not stretched further, or its sensor noise would become as loud as the task.
 LEAST_HALF_RANGE = 0.025

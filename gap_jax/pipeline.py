@@ -8,14 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from data_pipelines.errors import UserError
+from data_pipelines.progress import say
 from gap_jax import run_folder, sources
 from gap_jax.config import check_values, to_json
 from gap_jax.evaluation.protocol import Protocol, require_simulator
+from gap_jax.sim.environment import describe
+from gap_jax.sim.workers import simulator_workers
 
 
 def default_folder(config_name: str, config: Any) -> Path:
     name, _, variant = config_name.partition(":")
-    parts = [Path(name).stem, variant, (config.task or "").replace("/", "-"), f"seed{config.seed}"]
+    parts = [
+        Path(name).stem,
+        variant,
+        (config.task or Path(config.data.path).stem).replace("/", "-"),
+        f"seed{config.seed}",
+    ]
     return Path("runs") / "-".join(filter(None, parts))
 
 
@@ -35,21 +43,48 @@ def learn(config: Any, folder: Path, source_content: str | None, last_stage: str
             if "batch_size" in getattr(group, "keys", list)():
                 require_even_split(f"{name}.batch_size", group.batch_size)
         backbone = Backbone(**config.backbone)
-    dataset = sources.demonstrations(config)
+    demonstrations = sources.demonstrations(config)
+    dataset = demonstrations.training
     method = make_method(config, dataset.spec)
-    Protocol.of(config).require_unseen(dataset.entries)
-    if last_stage == "run":
-        require_simulator(dataset.spec)
+    if environment := dataset.spec.environment:
+        Protocol.of(config).require_unseen(dataset.entries)
+        if last_stage == "run":
+            require_simulator(dataset.spec)
+        if last_stage == "run" and not environment.robot:  # the data was not made by this simulator
+            with simulator_workers(1) as worker:
+                live, _ = worker.submit(describe, environment).result()
+            Protocol.of(config).compare_environments(dataset.spec, live, method.array_keys)
     run_folder.require_same_data(folder, "fingerprint", dataset.fingerprint)
-    data = {"source_content": source_content, "fingerprint": dataset.fingerprint, "folder": str(dataset.folder)}
+    data = {
+        "source_content": source_content,
+        "fingerprint": dataset.fingerprint,
+        "folder": str(dataset.folder.resolve()),
+    }
+    episodes = {"episodes": dataset.entries, "held_out": demonstrations.held_out, "rejected": demonstrations.left_out}
     run_folder.write(folder / run_folder.CONFIG, to_json(config))
-    run_folder.write(folder / run_folder.DATA, data | {"episodes": dataset.entries, "rejected": dataset.rejected})
+    run_folder.write(folder / run_folder.DATA, data | episodes)
     if last_stage == "collect":
         return dataset.folder
-    adapters = stages.pretrained_adapters(config, folder, backbone)
+    if demonstrations.held_out:
+        say(f"Training on {len(dataset)} episodes; {len(demonstrations.held_out)} are held out to score the policy.")
+    adapters = stages.pretrained_adapters(config, folder, backbone, bool(dataset.spec.cameras))
     if last_stage != "pretrain":
         stages.train(method, folder, dataset, backbone, adapters)
     return folder
+
+
+def score(policy: Any, folder: Path, protocol: Protocol, out: Path) -> None:
+    from gap_jax.evaluation.evaluate import evaluate
+    from gap_jax.evaluation.held_out import evaluate_held_out
+
+    if policy.spec.environment:
+        evaluate(policy, protocol, out)
+    elif protocol.scoring != Protocol.of(policy.config).scoring:
+        raise UserError(
+            f"{folder} has no simulated task, and is scored on held-out episodes. Leave out the scene flags."
+        )
+    else:
+        evaluate_held_out(policy, folder, protocol.videos, out)
 
 
 def run(config: Any, config_name: str, folder: Path | None, last_stage: str) -> Path:
@@ -65,10 +100,9 @@ def run(config: Any, config_name: str, folder: Path | None, last_stage: str) -> 
             return product
         evaluated = (folder / run_folder.RESULTS).exists()
         if not evaluated:
-            from gap_jax.evaluation.evaluate import evaluate
             from gap_jax.policy import Policy
 
-            evaluate(Policy.load(folder), Protocol.of(config), folder)
+            score(Policy.load(folder), folder, Protocol.of(config), folder)
         if not evaluated or not (folder / run_folder.REPORT).exists():
             from gap_jax.reports.run_report import write_report
 
@@ -80,7 +114,6 @@ def evaluate_run(
     folder: Path, settings: dict[str, Any], allow_mismatch: bool, out: Path | None, backbone: str | None
 ) -> Path:
     """`gap-jax eval`. Other scenes than the run's own get a folder of their own, so no result is overwritten."""
-    from gap_jax.evaluation.evaluate import evaluate
     from gap_jax.policy import Policy
     from gap_jax.reports.run_report import write_report
 
@@ -93,5 +126,5 @@ def evaluate_run(
     if name and out.resolve() == folder.resolve():
         raise UserError(f"{folder} is kept for the run's own scenes. Choose another --out, or leave it out.")
     with run_folder.exclusive(out):
-        evaluate(policy, protocol, out)
+        score(policy, folder, protocol, out)
         return write_report(folder, out)

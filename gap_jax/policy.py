@@ -27,7 +27,7 @@ class Policy:
         self.record = record
         self.config = ConfigDict(record["config"])
         self.spec = DatasetSpec.from_json(record["spec"])
-        self._method = make_method(self.config, self.spec)
+        self.method = make_method(self.config, self.spec)
         self.config.backbone.name = backbone or self.config.backbone.name
         self._backbone = Backbone(**self.config.backbone)
         if self._backbone.weights_digest != record["backbone_sha256"]:
@@ -36,18 +36,18 @@ class Policy:
                 f"{self._backbone.weights_digest}, not {record['backbone_sha256']}). Restore the original file."
             )
         self._weights = jax.device_put((self._backbone.params, params, constants))
-        self._initial_memory = self._method.initial_memory(constants)
+        self._initial_memory = self.method.initial_memory(constants)
         self._act, self._landmarks = jax.jit(self._traced_act), jax.jit(self._traced_landmarks)
         self._inputs: dict[str, tuple[tuple[int, ...], str]] = {
             camera.name: ((camera.height, camera.width, 3), "uint8") for camera in self.spec.cameras
         }
-        self._inputs |= {key: (tuple(self.spec.arrays[key]), "float32") for key in self._method.array_keys}
+        self._inputs |= {key: (tuple(self.spec.arrays[key]), "float32") for key in self.method.array_keys}
         self.metadata = {
             "method": self.config.name,
             "horizon": self.config.head.horizon,
             "execute_steps": self.config.execute_steps,
-            "action_dim": self._method.actions.size,
-            "control_mode": self._method.actions.control_mode,
+            "action_dim": self.method.actions.size,
+            "control_mode": self.method.actions.control_mode,
             "inputs": {key: {"shape": list(shape), "dtype": dtype} for key, (shape, dtype) in self._inputs.items()},
         }
         self.reset()
@@ -80,13 +80,13 @@ class Policy:
 
     def example_observation(self) -> dict[str, np.ndarray]:
         blank = {key: np.zeros(shape, dtype) for key, (shape, dtype) in self._inputs.items()}
-        return blank | {key: np.array(self.record["example"][key], np.float32) for key in self._method.array_keys}
+        return blank | {key: np.array(self.record["example"][key], np.float32) for key in self.method.array_keys}
 
     def infer(self, observation: Mapping[str, Any]) -> dict[str, Float[np.ndarray, "horizon action"]]:
         counters = np.array([self._seed, self._calls], np.uint32)
         actions, self._memory = self._act(self._weights, self._memory, self._checked(observation), counters)
         self._calls += 1
-        return {"actions": np.clip(actions, self._method.actions.low, self._method.actions.high, dtype=np.float32)}
+        return {"actions": np.clip(actions, self.method.actions.low, self.method.actions.high, dtype=np.float32)}
 
     def landmarks(self, observation: Mapping[str, Any]) -> dict[str, Float[np.ndarray, "groups points 2"]]:
         """The keypoints or anchors in each camera's pixels, NaN where there are none. Leaves the episode as it is."""
@@ -122,9 +122,9 @@ class Policy:
         backbone_params, params, constants = weights
         key = jax.random.fold_in(jax.random.fold_in(jax.random.key(self.config.seed), counters[0]), counters[1])
         features = functools.partial(self._features, backbone_params, observation)
-        return self._method.act(params, constants, memory, observation, features, key)
+        return self.method.act(params, constants, memory, observation, features, key)
 
     def _traced_landmarks(self, weights: Any, memory: Any, observation: Observation) -> dict[str, Array]:
         backbone_params, params, constants = weights
         features = functools.partial(self._features, backbone_params, observation)
-        return self._method.landmarks(params, constants, memory, observation, features)
+        return self.method.landmarks(params, constants, memory, observation, features)

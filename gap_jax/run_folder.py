@@ -9,17 +9,11 @@ import filelock
 
 from data_pipelines import storage
 from data_pipelines.errors import UserError
-from gap_jax.config import flatten
+from data_pipelines.records import differences
 
 FORMAT_VERSION = 1
 CONFIG, DATA, RESULTS, EPISODES, REPORT = "config.json", "data.json", "results.json", "episodes.jsonl", "report.html"
 STAGES, VIDEOS = "stages", "videos"
-
-
-def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    before, after = dict(flatten(old)), dict(flatten(new))
-    fields = [field for field in before | after if before.get(field) != after.get(field)]
-    return [f"{field}: {before.get(field)!r} there, {after.get(field)!r} now" for field in fields]
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -30,6 +24,14 @@ def read(path: Path) -> dict[str, Any]:
 
 def write(path: Path, record: dict[str, Any]) -> None:
     storage.write_json(path, {"format_version": FORMAT_VERSION} | record)
+
+
+def finished_results(folder: Path, identity: str) -> dict[str, Any] | None:
+    if not (folder / RESULTS).exists():
+        return None
+    if (results := read(folder / RESULTS))["evaluation"] != identity:
+        raise UserError(f"{folder} holds the results of another policy or other scenes. Choose another --out.")
+    return results
 
 
 def require_same_config(folder: Path, config: dict[str, Any]) -> None:

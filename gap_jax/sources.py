@@ -1,13 +1,27 @@
-"""Finds, records or replays the demonstrations and the proxy that a config asks for."""
+"""Finds, records, replays or converts the demonstrations and the proxy that a config asks for."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
-from data_pipelines import maniskill_h5, rlds, storage
+from data_pipelines import conversion, maniskill_h5, rlds, storage
+from data_pipelines.episode import TRAIN, VALIDATION, EnvironmentSpec
 from data_pipelines.errors import UserError
+from data_pipelines.options import Options
+from data_pipelines.readers import detection, maniskill, own
+from gap_jax.convert import Replay, convert
 from gap_jax.sim import recording
+from gap_jax.sim.renderer import simulator_installed
 
-DEFAULT_TASK = "StackCube-v1"
+DEFAULT_TASK, DEFAULT_CONTROL_MODE = "StackCube-v1", "pd_ee_delta_pose"
+HELD_OUT_SHARE = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Demonstrations:
+    training: rlds.Dataset
+    held_out: list[rlds.Entry]  # only where there is no simulator to score the policy in
+    left_out: list[rlds.Entry]
 
 
 def existing(field: str, path: str) -> str:
@@ -17,59 +31,97 @@ def existing(field: str, path: str) -> str:
 
 
 def open_source(path: Path) -> rlds.Dataset | maniskill_h5.TrajectoryFile:
-    if (path / rlds.MANIFEST).exists():
+    """A ManiSkill file is left to be replayed, since only as many of its episodes as are needed will be."""
+    path, reader = detection.find(path)
+    if reader is own:
         return rlds.Dataset(path)
-    if path.suffix == ".h5":
+    if reader is maniskill and simulator_installed():
         return maniskill_h5.open_file(path)
-    raise UserError(f"{path} is neither a ManiSkill .h5 file nor a dataset that gap-jax wrote. Give one of those.")
+    key = storage.fingerprint(conversion.RECIPE_VERSION, storage.tree_stamp(path))
+    with storage.lock_beside(folder := storage.cache_root() / "datasets" / f"converted-{key}"):
+        return rlds.Dataset(folder) if folder.exists() else convert(path, folder, Options(), Replay())
+
+
+def usable(entry: rlds.Entry) -> bool:
+    return entry["split"] == TRAIN and entry["success"]
 
 
 def resolve(config: Any) -> str | None:
     """Completes the config from the data, checks what needs no simulator, and returns a hash of the data."""
+    data = config.data
     if Path(config.backbone.name).expanduser().is_dir():
         config.backbone.name = existing("backbone.name", config.backbone.name)
     if config.proxy.path:
         config.proxy.path = existing("proxy.path", config.proxy.path)
-    if not config.data.path:
-        config.task = config.task or DEFAULT_TASK
-        config.data.num_demos = config.data.num_demos or config.data.expert_demos
+    if not data.path:
+        config.task, data.control_mode = config.task or DEFAULT_TASK, data.control_mode or DEFAULT_CONTROL_MODE
+        data.num_demos = data.num_demos or data.expert_demos
         return None
-    config.data.path = existing("data.path", config.data.path)
-    source = open_source(Path(config.data.path))
+    data.path = existing("data.path", data.path)
+    source = open_source(Path(data.path))
     if isinstance(source, rlds.Dataset):
         task = source.spec.environment.task if source.spec.environment else config.task
-        count, content = len(source), source.fingerprint
-        if source.spec.actions and source.spec.actions.control_mode != config.data.control_mode:
-            mode = source.spec.actions.control_mode
+        count, content = len(source.where(usable)), source.fingerprint
+        mode = source.spec.actions and source.spec.actions.control_mode
+        if mode and data.control_mode not in (None, mode):
             raise UserError(
-                f"The dataset's actions are {mode}, but data.control_mode is {config.data.control_mode}. Set "
+                f"The dataset's actions are {mode}, but data.control_mode is {data.control_mode}. Set "
                 f"--config.data.control_mode={mode}, or give the original .h5 as data.path to have it converted."
             )
     else:
         task, count, content = source.task, len(source.episodes), storage.file_digest(source.path)
+        mode = data.control_mode or DEFAULT_CONTROL_MODE
     if config.task and config.task != task:
         raise UserError(f"task is {config.task}, but the demonstrations are of {task}. Leave task unset.")
-    if count < (config.data.num_demos or 1):
+    if count < (data.num_demos or 1):
         raise UserError(
-            f"{config.data.path} holds {count} episodes, and {config.data.num_demos or 1} are needed. "
-            "Lower --config.data.num_demos, or bring more demonstrations."
+            f"{data.path} holds {count} episodes, and {data.num_demos or 1} are needed; failures and other splits than "
+            "train do not count. Lower --config.data.num_demos, or bring more demonstrations."
         )
-    config.task = task
+    config.task, data.control_mode = task, mode
     return content
 
 
-def demonstrations(config: Any) -> rlds.Dataset:
+def divide(dataset: rlds.Dataset, count: int | None, simulated: bool) -> Demonstrations:
+    failures = [entry for entry in dataset.entries if not entry["success"]]
+    left_out = dataset.rejected + [
+        {"source_id": e["source_id"], "reason": "it is recorded as a failure"} for e in failures
+    ]
+    candidates = dataset.where(usable)
+
+    def unlike(entries: list[rlds.Entry], training: list[rlds.Entry]) -> list[rlds.Entry]:
+        seen = {entry["actions_sha256"] for entry in training}
+        return [entry for entry in entries if entry["success"] and entry["actions_sha256"] not in seen]
+
+    held_out = unlike([entry for entry in dataset.entries if entry["split"] == VALIDATION], candidates.entries[:count])
+    if not simulated and not held_out:
+        count = count or max(1, len(candidates) - max(1, round(HELD_OUT_SHARE * len(candidates))))
+        held_out = unlike(candidates.entries[count:], candidates.entries[:count])
+    return Demonstrations(candidates.select(range(len(candidates))[:count]), [] if simulated else held_out, left_out)
+
+
+def demonstrations(config: Any) -> Demonstrations:
     data = config.data
     if not data.path:
-        return recording.expert_demonstrations(config.task, data.control_mode, data.image_size, data.num_demos)
-    source = open_source(Path(data.path))
-    if isinstance(source, rlds.Dataset):
-        return rlds.Dataset(source.folder, data.num_demos)
-    return recording.replayed_demonstrations(source, data.control_mode, data.image_size, data.num_demos)
+        dataset = recording.expert_demonstrations(config.task, data.control_mode, data.image_size, data.num_demos)
+    elif isinstance(source := open_source(Path(data.path)), rlds.Dataset):
+        dataset = source
+    else:
+        dataset = recording.replayed_demonstrations(source, data.control_mode, data.image_size, data.num_demos)
+    if config.task and not dataset.spec.environment:
+        size = next((camera.height for camera in dataset.spec.cameras), data.image_size)
+        environment = EnvironmentSpec("maniskill", config.task, data.control_mode, size)
+        dataset.spec = dataclasses.replace(dataset.spec, environment=environment)
+    return divide(dataset, data.num_demos, simulated=bool(config.task))
 
 
 def proxy(config: Any) -> rlds.Dataset:
     if not config.proxy.path:
+        if not simulator_installed():
+            raise UserError(
+                'Pre-training records its proxy in ManiSkill, which is not installed. Run pip install ".[maniskill]" in '
+                "a checkout, give a recorded proxy as --config.proxy.path, or skip it with --config.pretrain.steps=0."
+            )
         families = len(config.adapter.keypoints) - 1
         return recording.proxy_data(config.proxy.image_size, config.proxy.episodes, config.proxy.stride, families)
     dataset = rlds.Dataset(Path(config.proxy.path))

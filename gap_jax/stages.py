@@ -17,8 +17,8 @@ from gap_jax.training.loop import Objective, fit
 from gap_jax.training.step import Settings
 
 
-def pretrained_adapters(config: Any, folder: Path, backbone: Backbone) -> dict[str, Any]:
-    if not config.pretrain.steps:
+def pretrained_adapters(config: Any, folder: Path, backbone: Backbone, cameras: bool) -> dict[str, Any]:
+    if not config.pretrain.steps or not cameras:
         return jax.device_get(init_adapters(config, backbone.feature_shape, jax.random.key(config.seed)))
     checkpoint = pretrain(config, backbone)
     # The run keeps its own copy of the curve, so that its report outlives the cache.

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import jax
 import pytest
 import toy
 
+from data_pipelines import rlds
 from gap_jax.cli import main
 
 hypothesis.settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
@@ -16,6 +18,8 @@ hypothesis.settings.load_profile("quick")
 
 # ManiSkill planner demonstrations, in a folder for each task. They are not part of the project.
 PLANNER_DEMOS = Path(os.environ.get("GAP_JAX_TEST_DEMOS", Path(__file__).parents[2] / "shared" / "demos"))
+# Small datasets that other people's tools wrote, in a folder for each format. Not part of the project either.
+SAMPLES = Path(os.environ.get("GAP_JAX_TEST_SAMPLES", PLANNER_DEMOS.with_name("samples")))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,6 +38,26 @@ def planner_demos():
     if not PLANNER_DEMOS.exists():
         pytest.skip("no ManiSkill planner demonstrations; set GAP_JAX_TEST_DEMOS")
     return PLANNER_DEMOS
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if not SAMPLES.exists():
+        pytest.skip("no sample datasets; set GAP_JAX_TEST_SAMPLES")
+    return SAMPLES
+
+
+@pytest.fixture
+def convert(tmp_path):
+    """Runs `gap-jax convert`, and returns the dataset."""
+    numbers = itertools.count()
+
+    def run(source, *flags):
+        folder = tmp_path / f"converted{next(numbers)}"
+        assert main(["convert", str(source), str(folder), *map(str, flags)]) == 0
+        return rlds.Dataset(folder)
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -33,7 +33,7 @@ def replay(path, number, wrong_seed=False):
     return replay(environment_of(file.task), dataclasses.replace(trajectory, seed=trajectory.seed + wrong_seed))
 
 
-def record_with_maniskill(folder, control_mode, seeds):
+def record_with_maniskill(folder, control_mode, seeds, obs_mode="none", steps=None):
     """Our expert's actions, written by ManiSkill's own recorder."""
     import gymnasium
     from mani_skill.utils.wrappers.record import RecordEpisode
@@ -41,13 +41,17 @@ def record_with_maniskill(folder, control_mode, seeds):
     from gap_jax.sim.maniskill import experts
 
     task = gymnasium.make(
-        "StackCube-v1", obs_mode="none", control_mode=control_mode, render_backend=os.environ["GAP_JAX_RENDERER"]
+        "StackCube-v1",
+        obs_mode=obs_mode,
+        control_mode=control_mode,
+        render_backend=os.environ["GAP_JAX_RENDERER"],
+        sensor_configs={"width": 32, "height": 32},
     )
     recorder = RecordEpisode(task, str(folder), trajectory_name="trajectory", save_video=False)
     for seed in seeds:
         episode = experts.record(environment_of("StackCube-v1", control_mode=control_mode), seed)
         recorder.reset(seed=seed)
-        for action in np.array(episode.actions):
+        for action in np.array(episode.actions)[:steps]:
             recorder.step(action)
     recorder.close()
     return folder / "trajectory.h5"

@@ -49,12 +49,9 @@ def test_another_controller_of_the_same_width_is_refused(tmp_path, tiny, refused
 
 
 def test_scenes_of_the_demonstrations_are_refused_before_training(tmp_path, tiny, refused, toy_dataset):
-    assert "Scene 2 is both" in refused("run", *tiny("gap", tmp_path, data__path=toy_dataset, eval__first_seed=2))
-
-
-def test_data_without_a_task_is_refused_before_training_if_it_is_to_be_evaluated(tmp_path, tiny, refused, toy_dataset):
-    assert "Use `gap-jax train`" in refused("run", *tiny("gap", tmp_path, data__path=toy_dataset))
-    assert not (tmp_path / "checkpoints").exists()
+    assert "Scene 1 is both" in refused(
+        "run", *tiny("gap", tmp_path, data__path=toy_dataset, task="StackCube-v1", eval__first_seed=1)
+    )
 
 
 def test_a_folder_keeps_its_config_and_its_data(tmp_path, tiny, refused, toy_episodes):

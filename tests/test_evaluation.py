@@ -73,7 +73,7 @@ def test_a_finished_run_does_nothing_again(run, arguments, python):
 
 
 def test_the_proxy_has_masks_and_no_actions_and_demonstrations_the_reverse(run, policy):
-    proxy, demos = sources.proxy(policy.config), rlds.Dataset(sources.demonstrations(policy.config).folder)
+    proxy, demos = sources.proxy(policy.config), sources.demonstrations(policy.config).training
     assert proxy[0].actions is None and proxy[0].frames["wrist_image_mask"].decode().max() == 2
     assert proxy.spec.environment.task != demos.spec.environment.task
     assert set(demos[0].frames) == {"image", "wrist_image"} and len(demos[0].actions) == len(demos[0])
@@ -138,7 +138,7 @@ def test_each_change_of_the_environment_is_refused_with_both_values(policy, fiel
     altered = policy.spec.to_json()
     altered["environment"][field] = value
     with pytest.raises(UserError, match=rf"environment\.{field}\S*: \S+ there, \S+ now"):
-        PROTOCOL.compare_environments(DatasetSpec.from_json(altered), policy.spec)
+        PROTOCOL.compare_environments(DatasetSpec.from_json(altered), policy.spec, [])
 
 
 def test_a_mismatch_stops_evaluation_unless_allowed_and_is_then_recorded(policy, tmp_path):

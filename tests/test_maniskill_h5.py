@@ -29,7 +29,7 @@ def test_episodes_are_matched_by_id_in_numeric_order(tmp_path):
 
 
 def test_a_recorded_failure_is_no_demonstration(tmp_path):
-    assert "failure" in maniskill_h5.open_file(write_file(tmp_path, success=False)).read(0).fault
+    assert not maniskill_h5.open_file(write_file(tmp_path, success=False)).read(0).success
 
 
 @pytest.mark.parametrize(
@@ -51,6 +51,6 @@ def test_a_damaged_file_is_named(tmp_path, suffix, damage, message):
 
 def test_only_the_joined_episode_is_faulted(planner_demos):
     file = maniskill_h5.open_file(planner_demos / "StackCube-v1" / "trajectory.none.pd_ee_delta_pos.physx_cpu.h5")
-    faults = {t.name: t.fault for t in map(file.read, range(len(file.episodes))) if t.fault}
+    faults = {t.name: t.damage for t in map(file.read, range(len(file.episodes))) if t.damage}
     assert list(faults) == ["traj_4"]
     assert "after step 107" in faults["traj_4"]

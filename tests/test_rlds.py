@@ -94,7 +94,7 @@ print("litter" in sys.path)
 def test_a_missing_shard_is_noticed_although_enough_are_left(tmp_path, toy_dataset):
     sorted(shutil.copytree(toy_dataset, tmp_path / "data").glob("*.tfrecord-*"))[0].unlink()
     with pytest.raises(UserError, match="lacks some of its shards"):
-        rlds.Dataset(tmp_path / "data", limit=1)[0]
+        rlds.Dataset(tmp_path / "data")
 
 
 def test_reading_holds_one_episode_at_a_time(tmp_path, toy_episodes):
@@ -102,7 +102,7 @@ def test_reading_holds_one_episode_at_a_time(tmp_path, toy_episodes):
     peaks = []
     for limit in (4, 4, 40):  # the first pass pays for imports
         tracemalloc.start()
-        assert sum(map(len, rlds.Dataset(dataset, limit))) == limit * len(toy_episodes[0])
+        assert sum(map(len, rlds.Dataset(dataset).select(range(limit)))) == limit * len(toy_episodes[0])
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]

@@ -1,5 +1,6 @@
 import os
 
+import h5py
 import numpy as np
 import pytest
 import simulator_probes as probes
@@ -8,6 +9,7 @@ from test_maniskill_h5 import write_file
 from data_pipelines import maniskill_h5
 from data_pipelines.episode import EnvironmentSpec
 from data_pipelines.errors import UserError
+from gap_jax.evaluation.protocol import Protocol
 from gap_jax.geometry import View
 from gap_jax.sim import recording, renderer
 from gap_jax.sim.environment import describe
@@ -86,3 +88,24 @@ def test_a_crashed_simulator_is_an_error():
 def test_a_missing_driver_is_named(tmp_path):
     no_driver = dict.fromkeys(["VK_ICD_FILENAMES", "VK_DRIVER_FILES"], str(tmp_path / "none.json"))
     assert "Driver" in renderer.draw_a_frame(renderer.renderer_variables() | no_driver)
+
+
+def test_stored_observations_and_replayed_states_give_the_same_episode(worker, tmp_path, convert):
+    (folder := tmp_path / "source").mkdir()
+    path = worker.submit(probes.record_with_maniskill, folder, "pd_ee_delta_pose", [1], "rgb", 6).result()
+    stored = convert(path, "--no_replay")
+    with h5py.File(path, "r+") as file:
+        actions = file["traj_0/actions"][:]
+        del file["traj_0/obs"]
+    replayed = convert(path, "--replay_size=32")
+    assert replayed.entries[0]["replay_succeeds"] is False  # it was cut short
+    assert (
+        Protocol(1, 9, None, "none", 1, 0).compare_environments(stored.spec, replayed.spec, list(replayed.spec.arrays))
+        == []
+    )
+    for episode in (stored[0], replayed[0]):
+        np.testing.assert_array_equal(episode.actions, actions)
+    for key, values in replayed[0].arrays.items():
+        np.testing.assert_allclose(stored[0].arrays[key], values, atol=2e-3, err_msg=key)
+    ours, theirs = (dataset[0].frames["wrist_image"].decode().astype(int) for dataset in (replayed, stored))
+    assert np.abs(ours - theirs).mean() < 0.2 < np.abs(ours[1:] - theirs[:-1]).mean()

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from data_pipelines import rlds, storage
+from data_pipelines.progress import progress_bar
 from data_pipelines.table import join
 from gap_jax import sources
 from gap_jax.adapters.gap_losses import gap_losses, mask_moments
 from gap_jax.adapters.keypoints import KeypointAdapter
 from gap_jax.backbones.backbone import Backbone
 from gap_jax.backbones.feature_cache import cached_features
-from gap_jax.progress import progress_bar
 from gap_jax.training.loop import Objective, fit
 from gap_jax.training.step import Batch, Metrics, Settings
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from data_pipelines import rlds, storage
 from data_pipelines.chunks import merge_idle_steps
-from data_pipelines.episode import ActionSpec, Episode, Frames
+from data_pipelines.episode import GRIPPER_OPENING, ActionSpec, Episode, Frames
 from data_pipelines.errors import UserError
+from data_pipelines.progress import progress_bar
 from data_pipelines.table import Table, join
 from gap_jax.anchors import examples, warping
 from gap_jax.anchors.alignment import MISSING
 from gap_jax.anchors.labels import label, step_labels
 from gap_jax.anchors.priors import fit_priors
 from gap_jax.anchors.tracking import NEAR_GRIPPER
-from gap_jax.progress import progress_bar
 
 POLICY_ROWS = 100_000  # warped copies are made until there are this many steps
 
@@ -85,7 +85,7 @@ class Demonstrations:
                 poses, actions, anchors = (np.stack([original] * copies) for original in originals)
             rows = examples.make_rows(episode, self.spec, poses, actions, anchors, self.config.head.horizon, rng)
             parts.append({name: np.concatenate(value[:, arrays["usable"]]) for name, value in rows.items()})
-            if augment.retry:
+            if augment.retry and GRIPPER_OPENING in arrays:  # or nothing would tell a miss from a grasp
                 parts += examples.retry_rows(episode, rows, self.labels.kinds, self.spec, self.gains[0], rng)
         narrow = {"f": np.float32, "i": np.int32, "b": np.bool_}
         return join([{name: x.astype(narrow[x.dtype.kind]) for name, x in part.items()} for part in parts])

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import ndimage, signal
 
+from data_pipelines.chunks import finger_steps
 from data_pipelines.episode import GRIPPER_OPENING, ActionSpec, Episode
 
 GRASP, RELEASE, STOP = "grasp", "release", "stop"
@@ -26,14 +27,18 @@ class Event:
 
 def holds(episode: Episode, spec: ActionSpec) -> list[tuple[int, int]]:
     """For each time that the fingers close on something: the step when they have it, and the step that lets go."""
-    if spec.gripper is None or GRIPPER_OPENING not in episode.arrays:
+    if spec.gripper is None:
         return []
     assert episode.actions is not None
-    opening = episode.arrays[GRIPPER_OPENING][:, 0]
     distance_from_open = np.abs(episode.actions[:, spec.gripper] - spec.gripper_open)
     closing = distance_from_open > (spec.high[spec.gripper] - spec.low[spec.gripper]) / 2
-    spans = []
-    for (run,) in ndimage.find_objects(ndimage.label(closing)[0]):
+    runs = [run for (run,) in ndimage.find_objects(ndimage.label(closing)[0])]
+    if GRIPPER_OPENING not in episode.arrays:
+        # Only the commands are known. Fingers that are shut from the start push, and hold nothing.
+        delay = finger_steps(spec) // 2
+        return [(run.start + delay, run.stop) for run in runs if run.start and run.start + delay < run.stop]
+    opening, spans = episode.arrays[GRIPPER_OPENING][:, 0], []
+    for run in runs:
         width = np.median(opening[(run.start + run.stop) // 2 : run.stop])
         settled = np.flatnonzero(np.abs(opening[run] - width) < EMPTY_OPENING / 2)
         if EMPTY_OPENING < width < 1 - EMPTY_OPENING and len(settled) >= 3:

@@ -8,14 +8,13 @@ from typing import Any
 import jax
 
 from data_pipelines import storage
-from data_pipelines.errors import UserError
+from data_pipelines.progress import progress_bar
 from gap_jax import run_folder
 from gap_jax.evaluation.protocol import Protocol, require_simulator
 from gap_jax.evaluation.rollouts import FILM_EVERY, over_scenes, rollout
 from gap_jax.evaluation.statistics import wilson_interval
 from gap_jax.policy import Policy
 from gap_jax.precision import resolve_dtype
-from gap_jax.progress import progress_bar
 from gap_jax.reports.video import Film
 from gap_jax.sim.remote import RemoteEnvironment
 from gap_jax.sim.workers import simulator_workers
@@ -47,7 +46,7 @@ def film(
         footage = Film()
         row = rollout(policy, environment, seed, max_steps, footage.add)
         footage.save(folder / str(seed), frames_per_second=round((environment.spec.control_hz or 20) / FILM_EVERY))
-        return row
+        return row | {"video": seed}
 
     with progress_bar("Filming", len(seeds), "episode") as bar:
         rows = []
@@ -83,10 +82,7 @@ def provenance(policy: Policy) -> dict[str, Any]:
 
 def evaluate(policy: Policy, protocol: Protocol, out: Path) -> dict[str, Any]:
     identity = storage.fingerprint(policy.record, protocol.scoring)
-    if (out / run_folder.RESULTS).exists():
-        results = run_folder.read(out / run_folder.RESULTS)
-        if results["evaluation"] != identity:
-            raise UserError(f"{out} holds the results of another policy or other scenes. Choose another --out.")
+    if results := run_folder.finished_results(out, identity):
         return results
     recorded = require_simulator(policy.spec)
     demonstrations = policy.record["data"]["episodes"]
@@ -96,7 +92,7 @@ def evaluate(policy: Policy, protocol: Protocol, out: Path) -> dict[str, Any]:
         workers = [stack.enter_context(simulator_workers(1)) for _ in range(min(protocol.num_envs, protocol.episodes))]
         environments = [RemoteEnvironment(worker, recorded) for worker in workers]
         (live, task_limit), *_ = over_scenes(environments, lambda env, _: env.describe(), range(len(environments)))
-        mismatches = protocol.compare_environments(policy.spec, live)
+        mismatches = protocol.compare_environments(policy.spec, live, policy.method.array_keys)
         max_steps = protocol.step_limit(task_limit, demonstrations)
         origin = provenance(policy) | {"environment": live.to_json()["environment"], "mismatches": mismatches}
         journal = out / f".rollouts-{storage.fingerprint(identity, origin)}.jsonl"

@@ -6,16 +6,26 @@ from typing import Any, Self
 
 from data_pipelines.episode import DatasetSpec, EnvironmentSpec
 from data_pipelines.errors import UserError
-from gap_jax.progress import say
-from gap_jax.run_folder import differences
+from data_pipelines.progress import say
+from data_pipelines.records import differences, flatten
 from gap_jax.sim.renderer import renderer_variables
 
 
 def require_simulator(spec: DatasetSpec) -> EnvironmentSpec:
-    if spec.environment is None:
-        raise UserError("The data names no simulated task, so nothing can be rolled out. Use `gap-jax train`.")
+    assert spec.environment is not None
     renderer_variables()
     return spec.environment
+
+
+def interface(spec: DatasetSpec, array_keys: list[str]) -> dict[str, Any]:
+    """What a policy relies on, as far as it is known."""
+    record = spec.to_json()
+    if not record["actions"].pop("limits_declared"):
+        record["actions"] |= {"low": None, "high": None}
+    cameras = {camera.name: [camera.width, camera.height, camera.mount] for camera in spec.cameras}
+    arrays = {key: spec.arrays.get(key) for key in array_keys}
+    parts = {"environment": record["environment"], "actions": record["actions"], "cameras": cameras, "arrays": arrays}
+    return {field: value for field, value in flatten(parts) if value is not None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,9 +66,10 @@ class Protocol:
             say(f"Warning: rollouts end after {limit} steps, and the median demonstration takes {median:g}.")
         return limit
 
-    def compare_environments(self, recorded: DatasetSpec, live: DatasetSpec) -> list[str]:
+    def compare_environments(self, recorded: DatasetSpec, live: DatasetSpec, array_keys: list[str]) -> list[str]:
         """How the live environment differs from the data's, if that is allowed."""
-        changed = differences(recorded.to_json(), live.to_json())
+        wanted, found = interface(recorded, array_keys), interface(live, array_keys)
+        changed = differences(wanted, {field: found.get(field) for field in wanted})
         if changed and not self.allow_mismatch:
             raise UserError(
                 "The environment differs from the one that the demonstrations came from:\n  "

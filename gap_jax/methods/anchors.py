@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from data_pipelines.episode import GOAL, GRIPPER_OPENING, GRIPPER_POSE, DatasetSpec
 from data_pipelines.errors import UserError
+from data_pipelines.progress import say
 from data_pipelines.table import Table
 from gap_jax import heading
 from gap_jax.anchors import closeup_training, conditioning, heatmaps, tracking
@@ -19,7 +20,6 @@ from gap_jax.backbones.feature_cache import cached_features
 from gap_jax.geometry import View
 from gap_jax.methods.base import Features, Method, Observation, Training
 from gap_jax.normalisation import Range, denormalise, normalise
-from gap_jax.progress import say
 from gap_jax.training.loop import Objective
 from gap_jax.training.step import Batch, Metrics, Settings
 

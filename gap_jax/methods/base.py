@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from jaxtyping import Array, Float
@@ -14,7 +14,6 @@ from data_pipelines.episode import DatasetSpec, Episode
 from data_pipelines.errors import UserError
 from gap_jax.backbones.backbone import Backbone, PackedFeatures
 from gap_jax.heads.diffusion import Diffusion
-from gap_jax.progress import progress_bar
 from gap_jax.training.loop import Objective
 from gap_jax.training.step import Settings
 
@@ -43,12 +42,9 @@ class Method(abc.ABC):
     def diffusion(self, action_size: int) -> Diffusion:
         return Diffusion(action_size, **self.config.head.to_dict())
 
-    def episodes(self, dataset: rlds.Dataset, label: str) -> Iterator[Episode]:
-        """The demonstrations as every method sees them, one in memory at a time."""
-        with progress_bar(label, len(dataset), "episode") as bar:
-            for episode in dataset:
-                yield merge_idle_steps(episode, self.actions, self.config.data.merge_idle)
-                bar.update()
+    def prepared(self, episode: Episode) -> Episode:
+        """A demonstration as every method sees it."""
+        return merge_idle_steps(episode, self.actions, self.config.data.merge_idle)
 
     @property
     @abc.abstractmethod

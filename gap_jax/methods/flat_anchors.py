@@ -1,6 +1,7 @@
 """The ablation of gap3d's 3-D lift: GAP's policy, with some of its keypoints held on the anchors."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from data_pipelines.episode import Camera
 from gap_jax import geometry
 from gap_jax.anchors.demonstrations import Demonstrations
 from gap_jax.methods.base import Training
@@ -18,6 +20,10 @@ from gap_jax.training.step import Batch, Metrics
 LABEL_WEIGHT = 0.1
 
 
+def project_anchors(camera: Camera, row: Batch) -> tuple[Array, Array]:
+    return geometry.View.of(camera, row).project(jnp.nan_to_num(row["anchors"][:, :3]))
+
+
 class FlatAnchorMethod(KeypointMethod):
     def examples(self, training: Training) -> list[dict[str, np.ndarray]]:
         demos = Demonstrations(self.config, training.dataset, self.actions)
@@ -25,11 +31,8 @@ class FlatAnchorMethod(KeypointMethod):
         for columns, labelled in zip(episodes, demos.episodes, strict=True):
             arrays, points, known = labelled.arrays, [], []
             for camera in self.spec.cameras:
-                size = np.array([camera.width, camera.height])
-                views = geometry.View(arrays[camera.intrinsics], arrays[camera.extrinsics], size)  # type: ignore[arg-type]
-                project = jax.vmap(geometry.View.project, (geometry.View(0, 0, None), 0))  # type: ignore[arg-type]
-                pixels, in_view = project(views, np.nan_to_num(arrays["anchors"][..., :3]))
-                points.append(geometry.to_unit(pixels, size))
+                pixels, in_view = jax.vmap(functools.partial(project_anchors, camera))(arrays)
+                points.append(geometry.to_unit(pixels, np.array([camera.width, camera.height])))
                 known.append(in_view & arrays["ahead"])
             columns |= {"anchor_points": np.stack(points, axis=1), "anchor_known": np.stack(known, axis=1)}
         return episodes

@@ -8,7 +8,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from data_pipelines.chunks import action_chunks
-from data_pipelines.episode import GOAL, GRIPPER_OPENING, GRIPPER_POSE, STATE
+from data_pipelines.episode import GOAL, GRIPPER_OPENING, GRIPPER_POSE, STATE, DatasetSpec
+from data_pipelines.errors import UserError
+from data_pipelines.progress import tracked
 from data_pipelines.table import Table, join
 from gap_jax import geometry, heading
 from gap_jax.adapters.pretraining import make_adapter
@@ -20,6 +22,11 @@ from gap_jax.training.step import Batch, Metrics
 
 
 class KeypointMethod(Method):
+    def __init__(self, config: Any, spec: DatasetSpec):
+        super().__init__(config, spec)
+        if not spec.cameras and not self.state_keys:
+            raise UserError("The data has neither a camera nor a state to act on. Convert it with --map state=SOURCE.")
+
     @property
     def state_keys(self) -> list[str]:
         body = [GRIPPER_POSE, GRIPPER_OPENING] if GRIPPER_POSE in self.spec.arrays else [STATE]
@@ -49,9 +56,9 @@ class KeypointMethod(Method):
         return jnp.stack([jnp.asarray(adapter.apply(params["adapters"][name], features[name])) for name in names], 1)
 
     def condition(self, params: Any, constants: Any, features: Batch, observation: Batch) -> Float[Array, "b width"]:
-        keypoints = self.keypoints(params, features)
-        state = [normalise(self.state(observation), constants["state"])] if self.state_keys else []
-        return jnp.concatenate([keypoints.reshape(len(keypoints), -1), *state], axis=-1)
+        parts = [self.keypoints(params, features)] if self.spec.cameras else []
+        parts += [normalise(self.state(observation), constants["state"])] if self.state_keys else []
+        return jnp.concatenate([part.reshape(len(part), -1) for part in parts], axis=-1)
 
     def condition_noise(self, width: int) -> Float[np.ndarray, " width"]:
         """Blurs what tells one demonstration from another, and so leaves the policy to steer by its closest view."""
@@ -73,7 +80,7 @@ class KeypointMethod(Method):
 
     def examples(self, training: Training) -> list[dict[str, np.ndarray]]:
         episodes = []
-        for episode in self.episodes(training.dataset, "Encoding demonstrations"):
+        for episode in map(self.prepared, tracked("Encoding demonstrations", training.dataset, "episode")):
             assert episode.actions is not None
             columns = {key: episode.arrays[key] for key in self.array_keys}
             columns["actions"] = action_chunks(episode.actions, self.actions, self.config.head.horizon)

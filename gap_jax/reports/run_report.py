@@ -9,8 +9,8 @@ import jinja2
 from matplotlib.figure import Figure
 
 from data_pipelines import storage
+from data_pipelines.records import flatten
 from gap_jax import run_folder
-from gap_jax.config import flatten
 
 NOT_LOSSES = ("step", "samples_per_second", "data_wait")
 
@@ -47,12 +47,13 @@ def write_report(folder: Path, evaluation: Path | None = None) -> Path:
     logs["policy"] = storage.read_json_lines(folder / "metrics.jsonl")
     videos = []
     for row in results["videos"] if results else []:
-        stem = evaluation / run_folder.VIDEOS / str(int(row["seed"]))
+        stem = evaluation / run_folder.VIDEOS / str(int(row["video"]))
         video, stills = (stem.with_suffix(suffix).read_bytes() for suffix in (".mp4", ".jpg"))
         videos.append(row | {"video": data_uri("video/mp4", video), "stills": data_uri("image/jpeg", stills)})
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader("gap_jax.reports", "."), autoescape=True)
     page = templates.get_template("run_report.html").render(
+        title=config["task"] or Path(config["data"]["path"]).name,
         config=config,
         fields=dict(flatten(config)),
         data=run_folder.read(folder / run_folder.DATA),

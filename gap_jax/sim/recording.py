@@ -13,7 +13,7 @@ from typing import Any
 from data_pipelines import maniskill_h5, rlds, storage
 from data_pipelines.episode import DatasetSpec, EnvironmentSpec, Episode
 from data_pipelines.errors import UserError
-from gap_jax.progress import progress_bar, say
+from data_pipelines.progress import progress_bar, say
 from gap_jax.sim.environment import describe, open_environment
 from gap_jax.sim.workers import default_worker_count, simulator_workers
 
@@ -24,6 +24,10 @@ EPISODES_WORTH_A_WORKER = 5
 
 # Runs in a worker: the environment and an episode's number to the episode, or to its name and why there is none.
 Recorder = Callable[[Any, int], tuple[str, Episode | str]]
+
+
+def worker_count(episodes: int) -> int:
+    return min(default_worker_count(), -(-episodes // EPISODES_WORTH_A_WORKER))
 
 
 def expert_episode(environment: Any, seed: int) -> tuple[str, Episode | str]:
@@ -77,8 +81,7 @@ class Recording:
         shards: list[tuple[Path, dict[str, Any]]] = []
         rejected = []
         record = partial(record_into, episode_cache, self.environment, self.recorder)
-        workers = min(default_worker_count(), -(-wanted // EPISODES_WORTH_A_WORKER))
-        with simulator_workers(workers) as pool, progress_bar(self.label, wanted, "episode") as bar:
+        with simulator_workers(worker_count(wanted)) as pool, progress_bar(self.label, wanted, "episode") as bar:
             described = pool.submit(describe, self.environment)
             tried = 0
             while numbers := range(tried, min(tried + wanted - len(shards), self.attempts)):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from data_pipelines import storage
 from data_pipelines.errors import UserError
-from gap_jax.progress import say
+from data_pipelines.progress import say
 
 # Distributions' own builds are often too old: SAPIEN fails on Debian 12's.
 SOFTWARE_PACKAGES = ["mesa-lavapipe>=26.2,<27", "libvulkan-loader", "libgl", "libglib"]
@@ -104,10 +104,14 @@ def software_renderer() -> dict[str, str]:
     return variables
 
 
+def simulator_installed() -> bool:
+    return all(importlib.util.find_spec(name) for name in ("mani_skill", "rattler"))
+
+
 @functools.cache
 def renderer_variables() -> dict[str, str]:
     """The environment variables with which a process can render."""
-    if not all(importlib.util.find_spec(name) for name in ("mani_skill", "rattler")):
+    if not simulator_installed():
         raise UserError('ManiSkill is not installed. In a checkout of gap_jax, run: pip install ".[maniskill]"')
     if shutil.which("nvidia-smi") and os.environ.get(BACKEND_VARIABLE) != "cpu":
         libraries = software_renderer()[LIBRARIES_VARIABLE] if missing_libraries() else ""

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
+from data_pipelines import storage
 from data_pipelines.errors import UserError
 from gap_jax.sim.renderer import load_libraries, renderer_variables
 
@@ -16,7 +17,7 @@ MAX_DEFAULT_WORKERS = 8  # each holds about 0.7 GB
 
 
 def default_worker_count() -> int:
-    return min(len(os.sched_getaffinity(0)), MAX_DEFAULT_WORKERS)
+    return min(storage.core_count(), MAX_DEFAULT_WORKERS)
 
 
 def exit_with_parent() -> None:

@@ -14,8 +14,8 @@ from jaxtyping import Array
 from data_pipelines import storage
 from data_pipelines.batches import batches as grain_batches
 from data_pipelines.errors import UserError
+from data_pipelines.progress import progress_bar
 from data_pipelines.table import Table, split_by_size
-from gap_jax.progress import progress_bar
 from gap_jax.training import checkpoints
 from gap_jax.training.step import Loss, Settings, Trainer
 

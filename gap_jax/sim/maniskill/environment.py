@@ -27,6 +27,7 @@ from data_pipelines.episode import (
     EnvironmentSpec,
 )
 from data_pipelines.errors import UserError
+from data_pipelines.readers.maniskill import CAMERA_NAMES, HALF_PIXEL
 from gap_jax.sim.environment import Observation
 from gap_jax.sim.renderer import BACKEND_VARIABLE
 
@@ -38,7 +39,6 @@ STEP_LIMITS = {
     "StackCube-v1": 200,
     "StackPyramid-v1": 350,
 }
-CAMERA_NAMES = {"base_camera": "image", "hand_camera": "wrist_image"}  # the names that RLDS readers expect
 # Where panda_wristcam has its camera, seen from the point between the fingertips.
 WRIST_CAMERA_POSE = sapien.Pose([0.0465, -0.02, -0.0674], [0, 0.5**0.5, 0, 0.5**0.5])
 FINGER_TRAVEL_STEPS = 12
@@ -182,7 +182,8 @@ class ManiSkillEnvironment:
         # ManiSkill scales turns by their lower bound, which reverses their sign.
         radians = float(np.min(config.rot_lower)) if rotation else 0.0
         low, high = space.low.tolist(), space.high.tolist()
-        return ActionSpec(control_mode, low, high, translation, rotation, gripper, opens, metres, radians)
+        rate = float(self.task.control_freq)
+        return ActionSpec(control_mode, low, high, translation, rotation, gripper, opens, metres, radians, rate)
 
     def declared_goal(self) -> np.ndarray | None:
         """The goal that ManiSkill gives to policies that have no access to the scene's state."""
@@ -218,8 +219,7 @@ class ManiSkillEnvironment:
                 members = [np.isin(ids, [int(part.per_scene_id) for part in entity]) for entity in entities]
                 pictures[camera.mask] = np.select(members, range(1, len(entities) + 1)).astype(np.uint8)
             calibration = sensor.get_params()
-            # SAPIEN puts the image's corner at (0, 0); OpenCV puts the first pixel's centre there.
-            arrays[camera.intrinsics] = unbatch(calibration["intrinsic_cv"]) - [[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]]
+            arrays[camera.intrinsics] = unbatch(calibration["intrinsic_cv"]) - HALF_PIXEL
             world_to_camera = np.vstack([unbatch(calibration["extrinsic_cv"]), [0, 0, 0, 1]])
             arrays[camera.extrinsics] = world_to_camera @ self.base_pose.to_transformation_matrix()
         return pictures | {key: np.array(value, np.float32) for key, value in arrays.items()}

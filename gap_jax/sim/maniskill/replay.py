@@ -72,8 +72,8 @@ def converted_actions(environment: ManiSkillEnvironment, trajectory: Trajectory)
 
 def replay(environment: ManiSkillEnvironment, trajectory: Trajectory) -> Episode | str:
     """The episode as the environment's own actions bring it about, or why there is none."""
-    if trajectory.fault:
-        return trajectory.fault
+    if trajectory.damage or not trajectory.success:
+        return trajectory.damage or "it is recorded as a failure"
     spec = environment.spec.actions
     assert spec is not None
     observations, actions, success = [], [], False

@@ -1,0 +1,90 @@
+"""run and its stages, eval, report and doctor."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+DEFAULT_CONFIG = "gap3d"
+STAGES = {
+    "run": "every stage: data, proxy, pre-training, training, evaluation and report",
+    "collect": "stop after recording, replaying or converting the demonstrations",
+    "pretrain": "stop after pre-training the adapter",
+    "train": "stop after training the policy",
+}
+EVALUATION_FLAGS = {
+    "episodes": (int, "how many scenes"),
+    "first_seed": (int, "scene i has the seed first_seed + i"),
+    "num_envs": (int, "simulator processes; the score does not depend on it"),
+    "max_steps": (int, "the step limit of a rollout"),
+    "shift": (str, "the domain shift"),
+    "videos": (int, "how many successes, and how many failures, to film"),
+}
+
+
+def print_score(report: Path) -> None:
+    from gap_jax import run_folder
+
+    results = run_folder.read(report.with_name(run_folder.RESULTS))
+    if "success_once" in results:
+        low, high = results["success_once_interval"]
+        print(
+            f"Success {results['success_once']:.2f} on {results['episodes']} scenes (95% interval {low:.2f} to {high:.2f})"
+        )
+    elif results["episodes"]:
+        print(
+            f"Action error {results['action_error']:.3g} on {results['episodes']} held-out episodes "
+            f"(repeating the last action: {results['repeat_last_error']:.3g})"
+        )
+    else:
+        print("No episode was held out, so the policy has no score.")
+    print(report)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from gap_jax import config, pipeline
+
+    settings = config.load(arguments.config, arguments.overrides)
+    product = pipeline.run(settings, arguments.config, arguments.workdir, arguments.command)
+    (print_score if arguments.command == "run" else print)(product)
+
+
+def evaluate(arguments: argparse.Namespace) -> None:
+    from gap_jax.pipeline import evaluate_run
+
+    settings = {name: value for name in EVALUATION_FLAGS if (value := getattr(arguments, name)) is not None}
+    print_score(evaluate_run(arguments.folder, settings, arguments.allow_mismatch, arguments.out, arguments.backbone))
+
+
+def report(arguments: argparse.Namespace) -> None:
+    from gap_jax.reports.run_report import write_report
+
+    print(write_report(arguments.folder))
+
+
+def doctor(arguments: argparse.Namespace) -> int:
+    from gap_jax.doctor import doctor
+
+    return 0 if doctor() else 1
+
+
+def add_config(command: argparse.ArgumentParser, default: str | None = DEFAULT_CONFIG) -> None:
+    command.epilog = "Set any field with --config.FIELD=VALUE. Run again, the command resumes and skips what is done."
+    command.add_argument("--config", default=default, help="gap3d (default), gap, gap:paper, or a file")
+    command.set_defaults(overrides=[])
+
+
+def register(add_command: Any) -> None:
+    for name, summary in STAGES.items():
+        add_config(command := add_command(name, summary, run))
+        command.add_argument("--workdir", type=Path, help="the run's folder; by default one under runs/")
+    command = add_command("eval", "evaluate a trained run; defaults are its own settings", evaluate)
+    command.add_argument("folder", type=Path, metavar="DIR")
+    for name, (kind, summary) in EVALUATION_FLAGS.items():
+        command.add_argument(f"--{name}", type=kind, help=summary)
+    command.add_argument("--backbone", help="where the backbone's weights are, if not where they were in training")
+    command.add_argument("--out", type=Path, help="the folder for results.json and the rest")
+    command.add_argument(
+        "--allow_mismatch", action="store_true", help="accept a simulator that differs from the data's"
+    )
+    add_command("report", "rebuild a run's report.html", report).add_argument("folder", type=Path, metavar="DIR")
+    add_command("doctor", "check devices, weights and renderer, and say how to mend them", doctor)

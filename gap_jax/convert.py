@@ -1,0 +1,57 @@
+"""`gap-jax convert`: reads a source, has the simulator replay it where that is needed and possible, and writes RLDS."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+
+from data_pipelines import conversion, rlds
+from data_pipelines.errors import UserError
+from data_pipelines.options import MAX_SIDE, Options
+from data_pipelines.readers import maniskill, robomimic
+from data_pipelines.readers.base import Source
+from data_pipelines.readers.detection import open_source
+from gap_jax.sim.renderer import simulator_installed
+from gap_jax.sim.replayed_source import replayed
+
+WITHOUT_FRAMES = "`gap-jax convert --no_replay` converts its actions without frames."
+
+
+@dataclasses.dataclass(frozen=True)
+class Replay:
+    enabled: bool = True
+    image_size: int = 224
+    control_mode: str | None = None  # to convert the actions to
+
+
+def with_frames(source: Source, replay: Replay) -> contextlib.AbstractContextManager[Source]:
+    can_replay = replay.enabled and source.format == maniskill.FORMAT and simulator_installed()
+    if replay.control_mode and not can_replay:
+        raise UserError("--to_control_mode replays a ManiSkill file. It needs one, the simulator, and no --no_replay.")
+    if not 0 < replay.image_size <= MAX_SIDE // 2:
+        raise UserError(f"--replay_size is {replay.image_size}. Give from 1 to {MAX_SIDE // 2} pixels.")
+    if can_replay:
+        return replayed(source, replay.image_size, replay.control_mode)
+    if replay.enabled and source.format == maniskill.FORMAT and not source.details["stored"]["observations"]:
+        raise UserError(
+            f"{source.path} has no observations, and replaying its states needs ManiSkill, which is not installed. "
+            f'In a checkout of gap_jax, run: pip install ".[maniskill]". {WITHOUT_FRAMES}'
+        )
+    if replay.enabled and source.format == robomimic.RAW:
+        version = source.details["robosuite"] or "of an unknown version"
+        too_old = tuple(version.split(".")[:2]) in {("0", "3"), *(("1", minor) for minor in "0123")}
+        cause = "Its scenes cannot be replayed in a current robosuite" if too_old else "Replaying them needs robosuite"
+        raise UserError(
+            f"{source.path} holds only simulator states, from robosuite {version}. {cause}, and gap-jax does not run "
+            f"robosuite. Extract observations with robomimic's dataset_states_to_obs.py first. {WITHOUT_FRAMES}"
+        )
+    return contextlib.nullcontext(source)
+
+
+def convert(
+    path: Path, destination: Path, options: Options, replay: Replay, skip_damaged: bool = False, overwrite: bool = False
+) -> rlds.Dataset:
+    source = open_source(path, options)
+    assert source.path is not None
+    conversion.require_free(destination, [source.path], overwrite)  # before a simulator is started
+    with with_frames(source, replay) as complete:
+        return conversion.convert(complete, destination, options, skip_damaged, overwrite)
