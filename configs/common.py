@@ -20,14 +20,14 @@ def common_config() -> ConfigDict:
             },
             "proxy": {"path": placeholder(str), "episodes": 60, "stride": 4, "image_size": 224},
             "backbone": {"name": "facebook/dinov2-small", "image_size": 224, "layers": (-1,), "dtype": "auto"},
-            "adapter": {"width": 64, "bottleneck": 32, "keypoints": (4, 2, 2, 2, 2, 2, 2)},
+            "adapter": {"width": 64, "bottleneck": 32, "keypoints": (4, 12)},
             "pretrain": {
                 "steps": 1500,
                 "batch_size": 32,
                 "learning_rate": 3e-3,
                 "seed": 0,
                 "loss_weights": {"centre": 0.3, "spread": 0.5, "diversity": 2.0},
-                "diversity_margin": 0.03,
+                "diversity_margin": 0.15,
             },
             "head": {
                 "horizon": 16,

@@ -19,7 +19,7 @@ PAPER = {
         "heading_frame": False,
         "noise": {"keypoints": 0.0, "far_keypoints": 0.0, "state": 0.0, "horizontal_position": 0.0},
     },
-    "pretrain": {"steps": 10_000, "batch_size": 64, "learning_rate": 3e-4, "diversity_margin": 0.15},
+    "pretrain": {"steps": 10_000, "batch_size": 64, "learning_rate": 3e-4},
     "head": {
         "denoiser": "unet",
         "widths": (512, 1024, 2048),

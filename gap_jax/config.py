@@ -117,9 +117,7 @@ def validate(config: ConfigDict) -> None:
     rules = {
         "execute_steps must not exceed head.horizon": config.execute_steps <= head.horizon,
         "head.sample_steps must not exceed head.diffusion_steps": head.sample_steps <= head.diffusion_steps,
-        "adapter.keypoints takes the gripper's count, then from 1 to 12 objects'": 1
-        < len(config.adapter.keypoints)
-        < 14,
+        "adapter.keypoints takes two counts, the gripper's and the object's": len(config.adapter.keypoints) == 2,
         "With the U-Net, head.horizon must halve at every level and head.widths be multiples of 8": (
             head.denoiser != "unet"
             or not (head.horizon % 2 ** (len(head.widths) - 1) or any(w % 8 for w in head.widths))

@@ -122,14 +122,10 @@ def proxy(config: Any) -> rlds.Dataset:
                 'Pre-training records its proxy in ManiSkill, which is not installed. Run pip install ".[maniskill]" in '
                 "a checkout, give a recorded proxy as --config.proxy.path, or skip it with --config.pretrain.steps=0."
             )
-        families = len(config.adapter.keypoints) - 1
-        return recording.proxy_data(config.proxy.image_size, config.proxy.episodes, config.proxy.stride, families)
+        return recording.proxy_data(config.proxy.image_size, config.proxy.episodes, config.proxy.stride)
     dataset = rlds.Dataset(Path(config.proxy.path))
     if len(dataset.spec.entities) != len(config.adapter.keypoints):
-        raise UserError(
-            f"{config.proxy.path} has masks of {len(dataset.spec.entities)} entities, and adapter.keypoints has counts "
-            f"for {len(config.adapter.keypoints)}. Give a proxy dataset, and one count for each of its entities."
-        )
+        raise UserError(f"{config.proxy.path} has no masks of a gripper and an object. Give a proxy dataset.")
     return dataset
 
 

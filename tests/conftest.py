@@ -98,7 +98,6 @@ def tiny(tiny_backbone):
             "backbone.image_size": 56,
             "adapter.width": 8,
             "adapter.bottleneck": 4,
-            "adapter.keypoints": "(4,12)",
             "head.widths": "(32,)",
             "pretrain.steps": 4,
             "pretrain.batch_size": 8,

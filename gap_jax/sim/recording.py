@@ -19,6 +19,7 @@ from gap_jax.sim.workers import default_worker_count, simulator_workers
 
 RECIPE_VERSION = 1  # part of every cache key: raise it when the same inputs would give other episodes
 PROXY_TASK = "GapProxyLift-v1"
+PROXY_ENTITIES = ["gripper", "object"]
 SHARD = "episode.tfrecord"
 EPISODES_WORTH_A_WORKER = 5
 
@@ -117,14 +118,13 @@ def replayed_demonstrations(
     return Recording("Replaying demonstrations", environment, source, recorder, len(file.episodes), count).dataset()
 
 
-def proxy_data(image_size: int, episodes: int, stride: int, families: int) -> rlds.Dataset:
-    entities = ["gripper", *(f"object of hue {360 * family // families}" for family in range(families))]
+def proxy_data(image_size: int, episodes: int, stride: int) -> rlds.Dataset:
     return Recording(
         "Recording the proxy",
-        EnvironmentSpec("maniskill", PROXY_TASK, "pd_ee_delta_pose", image_size, options={"families": families}),
+        EnvironmentSpec("maniskill", PROXY_TASK, "pd_ee_delta_pose", image_size),
         ["proxy", stride],
         partial(proxy_episode, stride),
         attempts=episodes,
         wanted=episodes,
-        adjust_spec=lambda spec: dataclasses.replace(spec, actions=None, entities=entities),
+        adjust_spec=lambda spec: dataclasses.replace(spec, actions=None, entities=PROXY_ENTITIES),
     ).dataset()
