@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint bench wheel
+.PHONY: install run test test-slow lint bench wheel
 
 install: .venv/installed
 
@@ -14,7 +14,10 @@ run: install
 	$(BIN)/gap-jax run $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(ARGS)
+
+test-slow: install
+	tests/one_node_slurm.sh $(BIN)/python -m pytest -m slow $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

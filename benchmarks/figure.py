@@ -20,7 +20,7 @@ POINT = {"s": 45, "edgecolors": "black", "zorder": 3}
 
 def main(run: Path, out: Path) -> None:
     policy = gap_jax.load_policy(run)
-    dataset = sources.demonstrations(policy.config)
+    dataset = sources.demonstrations(policy.config).training
     demos = Demonstrations(policy.config, dataset, policy.spec.actions)
     recorded, episode, anchors = dataset[0], demos.episodes[0], demos.labels.poses[0]
     observation = {key: value[0] for key, value in recorded.arrays.items()}
@@ -35,7 +35,7 @@ def main(run: Path, out: Path) -> None:
     labels.set_title(f"1. Contacts label earlier frames\n({', '.join(demos.labels.kinds)})")
 
     backbone, _, constants = policy._weights
-    scene = policy._method.scene(constants, observation, lambda: policy._features(backbone, observation), None)
+    scene = policy.method.scene(constants, observation, lambda: policy._features(backbone, observation), None)
     chances = np.exp(scene.heatmaps()[-1])[:, :-1].max(axis=0)
     heat.imshow(image)
     extent = (-0.5, camera.width - 0.5, camera.height - 0.5, -0.5)

@@ -4,6 +4,7 @@ Needs no dataset, no download and no simulator, and with --no_grain no Grain. Co
 """
 
 import argparse
+import functools
 import itertools
 import os
 import statistics
@@ -28,7 +29,7 @@ from gap_jax.backbones.dinov2 import DinoV2
 from gap_jax.heads.diffusion import Diffusion
 from gap_jax.methods.keypoints import KeypointMethod
 from gap_jax.precision import fast_dtype
-from gap_jax.training.loop import fit
+from gap_jax.training.loop import Member, fit_together
 from gap_jax.training.step import Settings
 
 KEY = jax.random.key(0)
@@ -62,7 +63,7 @@ def time_calls(call: Callable[[], Any], seconds: float = 2.0) -> dict[str, float
     return {"first_call_s": times[0], "median_ms": 1e3 * statistics.median(times[1:]), "calls": len(times) - 1}
 
 
-def time_training(name: str, overrides: list[str], steps: int, make_batches: Any) -> dict[str, Any]:
+def time_training(name: str, overrides: list[str], steps: int, make_batches: Any, seeds: int = 1) -> dict[str, Any]:
     """The loop that `gap-jax train` runs, read from its own log."""
     config = configs.load(name, [*overrides, f"--config.train.steps={steps}"])
     shape = (16, 16, 384 * len(config.backbone.layers))
@@ -71,10 +72,13 @@ def time_training(name: str, overrides: list[str], steps: int, make_batches: Any
     sizes = {GRIPPER_POSE: (7,), GRIPPER_OPENING: (1,), "actions": (config.head.horizon, 7)}
     table = {key: Column([rng.random((EPISODES * EPISODE_STEPS, *size), np.float32)]) for key, size in sizes.items()}
     table |= {camera.name: Column([features.copy() for _ in range(EPISODES)]) for camera in SPEC.cameras}
-    objective = KeypointMethod(config, SPEC).objective_on(table, jax.device_get(init_adapters(config, shape, KEY)))
+    objective = KeypointMethod(config, SPEC).objective_on(table, functools.partial(init_adapters, config, shape))
     with tempfile.TemporaryDirectory() as folder:
-        fit(name, Path(folder), Settings(**config.train), 0, lambda: objective, make_batches=make_batches)
-        first, *rows = storage.read_json_lines(Path(folder) / "metrics.jsonl")
+        members = [
+            Member(Path(folder, str(seed)), seed, Settings(**config.train), lambda: objective) for seed in range(seeds)
+        ]
+        fit_together(name, members, make_batches=make_batches)
+        first, *rows = storage.read_json_lines(members[0].folder / "metrics.jsonl")
     rates = [row["samples_per_second"] for row in rows]
     return {
         "samples_per_second": statistics.median(rates),

@@ -1,7 +1,10 @@
 """The errors that users are shown."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+
+STOPPED_STATUS = 143  # as if SIGTERM had ended the process, which schedulers take as a reason to start it again
 
 
 class UserError(Exception):
@@ -10,6 +13,25 @@ class UserError(Exception):
 
 class Damaged(UserError):
     """One episode cannot be used, and the others may be. The message is the reason alone."""
+
+
+class Stopped(BaseException):
+    """SIGTERM has been obeyed, and the same command resumes."""
+
+
+def explain(error: BaseException) -> str | None:
+    """A message for whatever the user can mend. Anything else is our fault, and keeps its traceback."""
+    if isinstance(error, UserError):
+        return str(error)
+    # Orbax and its storage library report a full disk in errors of their own.
+    if any(text in str(error) for text in ("No space left on device", "Disk quota exceeded")):
+        return (
+            "The disk is full. Make room, or move the run (--workdir) or the cache (XDG_CACHE_HOME) to a larger one. "
+            "Finished work is kept, and the same command resumes."
+        )
+    if isinstance(error, OSError) and error.errno in errno.errorcode and error.filename:
+        return f"{error.filename}: {error.strerror}. Check the path and its permissions."
+    return None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

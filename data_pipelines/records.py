@@ -1,5 +1,6 @@
 """Nested JSON-like records, by dotted field names."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,3 +17,11 @@ def differences(old: dict[str, Any], new: dict[str, Any], words: tuple[str, str]
     before, after = dict(flatten(old)), dict(flatten(new))
     fields = [field for field in before | after if before.get(field) != after.get(field)]
     return [f"{field}: {before.get(field)!r} {words[0]}, {after.get(field)!r} {words[1]}" for field in fields]
+
+
+def nest(fields: dict[str, Any]) -> dict[str, Any]:
+    record: dict[str, Any] = {}
+    for field, value in fields.items():
+        *groups, name = field.split(".")
+        functools.reduce(lambda parent, group: parent.setdefault(group, {}), groups, record)[name] = value
+    return record

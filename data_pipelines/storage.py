@@ -67,6 +67,9 @@ def build_once(folder: Path, build: Callable[[Path], object]) -> Path:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    if not isinstance(path, Path):  # in a bucket, an object appears whole or not at all
+        path.write_bytes(content)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

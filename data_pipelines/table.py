@@ -32,6 +32,14 @@ def join(episodes: Sequence[dict[str, np.ndarray]]) -> Table:
     return {key: Column([episode[key] for episode in episodes]) for key in episodes[0]}
 
 
+def concatenate(tables: Sequence[Table]) -> Table:
+    return {key: Column([part for table in tables for part in table[key].parts]) for key in tables[0]}
+
+
+def length(table: Table) -> int:
+    return len(next(iter(table.values())))
+
+
 def split_by_size(table: Table, budget_bytes: float) -> tuple[Table, Table]:
     """The columns that fit the budget, smallest first, and the rest."""
     small, large = {}, {}

@@ -1,13 +1,12 @@
 """The `gap-jax` command."""
 
 import argparse
-import errno
 import logging
 import sys
 from collections.abc import Callable
 
-from data_pipelines.errors import UserError
-from gap_jax.commands import data, runs
+from data_pipelines.errors import STOPPED_STATUS, Stopped, explain
+from gap_jax.commands import data, runs, sweeps
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -21,7 +20,7 @@ def make_parser() -> argparse.ArgumentParser:
         command.set_defaults(handler=handler)
         return command
 
-    for group in (runs, data):
+    for group in (runs, sweeps, data):
         group.register(add_command)
     return parser
 
@@ -35,21 +34,6 @@ def dispatch(argv: list[str] | None) -> int:
     return arguments.handler(arguments) or 0
 
 
-def explain(error: BaseException) -> str | None:
-    """A message for whatever the user can mend. Anything else is our fault, and keeps its traceback."""
-    if isinstance(error, UserError):
-        return str(error)
-    # Orbax and its storage library report a full disk in errors of their own.
-    if any(text in str(error) for text in ("No space left on device", "Disk quota exceeded")):
-        return (
-            "The disk is full. Make room, or move the run (--workdir) or the cache (XDG_CACHE_HOME) to a larger one. "
-            "Finished work is kept, and the same command resumes."
-        )
-    if isinstance(error, OSError) and error.errno in errno.errorcode and error.filename:
-        return f"{error.filename}: {error.strerror}. Check the path and its permissions."
-    return None
-
-
 def main(argv: list[str] | None = None) -> int:
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax and TFDS log through it; failures reach us as errors
     try:
@@ -57,6 +41,9 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("\nInterrupted. The same command resumes.", file=sys.stderr)
         return 130
+    except Stopped:
+        print("\nStopped by SIGTERM. The same command resumes.", file=sys.stderr)
+        return STOPPED_STATUS
     except Exception as error:
         if (message := explain(error)) is None:
             raise

@@ -1,5 +1,6 @@
 """Loads a config with its command-line overrides, and refuses bad values before any work starts."""
 
+import functools
 import importlib.util
 import json
 import math
@@ -9,11 +10,16 @@ from typing import Any
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
+from data_pipelines import buckets
 from data_pipelines.errors import UserError, suggestion
 from data_pipelines.records import flatten
+from gap_jax.configs.common import common_config
 
 SHIPPED = Path(__file__).parent / "configs"
 MAX_SEED = 2**31 - 1
+PATHS = ("data.path", "proxy.path", "backbone.name")
+# Runs that differ only in these train in one program.
+PACKED = ("seed", "train.learning_rate", "train.weight_decay", "heatmaps.learning_rate", "closeups.learning_rate")
 CHOICES = {
     "adapter.proprioception": ("plain", "none"),
     "backbone.dtype": ("auto", "float32", "bfloat16"),
@@ -47,7 +53,7 @@ def parse_flags(source: str, overrides: list[str]) -> ConfigDict:
     return holder.value
 
 
-def load(source: str, overrides: list[str]) -> ConfigDict:
+def parse(source: str, overrides: list[str]) -> ConfigDict:
     """`source` is a shipped name or a file, with an optional `:variant`."""
     name, colon, variant = source.partition(":")
     path = SHIPPED / f"{name}.py" if name in shipped_names() else Path(name).expanduser()
@@ -73,11 +79,23 @@ def load(source: str, overrides: list[str]) -> ConfigDict:
                 "docs/configuration.md lists the fields, and --help the options."
             )
     try:
-        config = parse_flags(source, overrides)
+        return parse_flags(source, overrides)
     except (flags.Error, IndexError, SyntaxError, TypeError, ValueError) as error:
         raise UserError(f"Bad override: {error}. Give a value of the field's own type.") from None
-    validate(config)
+
+
+def load(source: str, overrides: list[str]) -> ConfigDict:
+    validate(config := parse(source, overrides))
     return config
+
+
+def located(field: str, path: str | None) -> str | None:
+    """One of `PATHS`, made independent of the working directory. A backbone may also be a name."""
+    if not path or (field == "backbone.name" and not Path(path).expanduser().is_dir()):
+        return path
+    if not (resolved := buckets.locate(path).resolve()).exists():
+        raise UserError(f"{field} is {path}, which does not exist. Check the path.")
+    return str(resolved)
 
 
 def check_number(field: str, value: Any) -> None:
@@ -100,13 +118,14 @@ def check_values(values: dict[str, Any]) -> None:
                 check_number(field, number)
 
 
-def validate(config: ConfigDict) -> None:
-    from gap_jax.configs.common import common_config
+@functools.cache
+def required_fields() -> list[str]:
+    return ["name", "method", *dict(flatten(common_config().to_dict()))]
 
+
+def validate(config: ConfigDict) -> None:
     values = dict(flatten(config.to_dict()))
-    if missing := [
-        field for field in ["name", "method", *dict(flatten(common_config().to_dict()))] if field not in values
-    ]:
+    if missing := [field for field in required_fields() if field not in values]:
         raise UserError(
             f"The config lacks {', '.join(missing)}. Start from a shipped one, such as gap_jax.configs.gap."
         )

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
+from data_pipelines import buckets
 from data_pipelines.episode import GRIPPER_POSE, DatasetSpec
 from data_pipelines.errors import UserError
 from gap_jax import runtime
@@ -54,6 +55,9 @@ class Policy:
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], backbone: str | None = None) -> Self:
+        if buckets.is_remote(folder):
+            with buckets.working_copy(buckets.locate(folder), writes=False) as local:
+                return cls.load(local, backbone)
         runtime.configure()
         checkpoint = checkpoints.latest(Path(folder) / "checkpoints")
         if checkpoint is None:

@@ -9,12 +9,15 @@ from jaxtyping import Array, Float
 
 
 @functools.cache
+def processor() -> list[str]:
+    """The CPU's model and its instruction sets."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines() if Path("/proc/cpuinfo").exists() else []
+    return sorted({line for line in lines if line.startswith(("model name", "flags", "Features"))})
+
+
 def fast_dtype() -> str:
     """bfloat16 where the hardware multiplies it natively, else float32."""
-    if jax.default_backend() != "cpu":
-        return "bfloat16"
-    cpuinfo = Path("/proc/cpuinfo")
-    return "bfloat16" if cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text() else "float32"
+    return "bfloat16" if jax.default_backend() != "cpu" or "avx512_bf16" in str(processor()) else "float32"
 
 
 def resolve_dtype(name: str) -> str:

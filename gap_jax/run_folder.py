@@ -7,7 +7,7 @@ from typing import Any
 
 import filelock
 
-from data_pipelines import storage
+from data_pipelines import buckets, storage
 from data_pipelines.errors import UserError
 from data_pipelines.records import differences
 
@@ -24,6 +24,12 @@ def read(path: Path) -> dict[str, Any]:
 
 def write(path: Path, record: dict[str, Any]) -> None:
     storage.write_json(path, {"format_version": FORMAT_VERSION} | record)
+
+
+def is_trained(folder: Path, steps: int) -> bool:
+    if buckets.is_remote(folder):
+        return any(name.startswith(f"checkpoints/{steps}/") for name in buckets.read_index(folder))
+    return (folder / "checkpoints" / str(steps)).exists()
 
 
 def finished_results(folder: Path, identity: str) -> dict[str, Any] | None:
@@ -56,10 +62,10 @@ def require_same_data(folder: Path, field: str, value: str | None) -> None:
 
 
 @contextlib.contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
+def exclusive(folder: Path, wait: bool = False) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
+        lock = filelock.FileLock(folder / ".lock").acquire(timeout=-1 if wait else 0)
     except filelock.Timeout:
         raise UserError(f"Another gap-jax is working in {folder}. Wait for it, or use another folder.") from None
     with lock:

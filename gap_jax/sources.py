@@ -1,14 +1,15 @@
 """Finds, records, replays or converts the demonstrations and the proxy that a config asks for."""
 
 import dataclasses
-from pathlib import Path
+from operator import attrgetter
 from typing import Any
 
-from data_pipelines import conversion, maniskill_h5, rlds, storage
+from data_pipelines import buckets, conversion, maniskill_h5, rlds, storage
 from data_pipelines.episode import TRAIN, VALIDATION, EnvironmentSpec
 from data_pipelines.errors import UserError
 from data_pipelines.options import Options
 from data_pipelines.readers import detection, maniskill, own
+from gap_jax.config import PATHS, located
 from gap_jax.convert import Replay, convert
 from gap_jax.sim import recording
 from gap_jax.sim.renderer import simulator_installed
@@ -24,15 +25,9 @@ class Demonstrations:
     left_out: list[rlds.Entry]
 
 
-def existing(field: str, path: str) -> str:
-    if not (resolved := Path(path).expanduser().resolve()).exists():
-        raise UserError(f"{field} is {path}, which does not exist. Check the path.")
-    return str(resolved)
-
-
-def open_source(path: Path) -> rlds.Dataset | maniskill_h5.TrajectoryFile:
+def open_source(location: str) -> rlds.Dataset | maniskill_h5.TrajectoryFile:
     """A ManiSkill file is left to be replayed, since only as many of its episodes as are needed will be."""
-    path, reader = detection.find(path)
+    path, reader = detection.find(buckets.local_data(location))
     if reader is own:
         return rlds.Dataset(path)
     if reader is maniskill and simulator_installed():
@@ -49,16 +44,12 @@ def usable(entry: rlds.Entry) -> bool:
 def resolve(config: Any) -> str | None:
     """Completes the config from the data, checks what needs no simulator, and returns a hash of the data."""
     data = config.data
-    if Path(config.backbone.name).expanduser().is_dir():
-        config.backbone.name = existing("backbone.name", config.backbone.name)
-    if config.proxy.path:
-        config.proxy.path = existing("proxy.path", config.proxy.path)
+    config.update_from_flattened_dict({field: located(field, attrgetter(field)(config)) for field in PATHS})
     if not data.path:
         config.task, data.control_mode = config.task or DEFAULT_TASK, data.control_mode or DEFAULT_CONTROL_MODE
         data.num_demos = data.num_demos or data.expert_demos
         return None
-    data.path = existing("data.path", data.path)
-    source = open_source(Path(data.path))
+    source = open_source(data.path)
     if isinstance(source, rlds.Dataset):
         task = source.spec.environment.task if source.spec.environment else config.task
         count, content = len(source.where(usable)), source.fingerprint
@@ -104,7 +95,7 @@ def demonstrations(config: Any) -> Demonstrations:
     data = config.data
     if not data.path:
         dataset = recording.expert_demonstrations(config.task, data.control_mode, data.image_size, data.num_demos)
-    elif isinstance(source := open_source(Path(data.path)), rlds.Dataset):
+    elif isinstance(source := open_source(data.path), rlds.Dataset):
         dataset = source
     else:
         dataset = recording.replayed_demonstrations(source, data.control_mode, data.image_size, data.num_demos)
@@ -123,7 +114,7 @@ def proxy(config: Any) -> rlds.Dataset:
                 "a checkout, give a recorded proxy as --config.proxy.path, or skip it with --config.pretrain.steps=0."
             )
         return recording.proxy_data(config.proxy.image_size, config.proxy.episodes, config.proxy.stride)
-    dataset = rlds.Dataset(Path(config.proxy.path))
+    dataset = rlds.Dataset(buckets.local_data(config.proxy.path))
     if len(dataset.spec.entities) != len(config.adapter.keypoints):
         raise UserError(f"{config.proxy.path} has no masks of a gripper and an object. Give a proxy dataset.")
     return dataset

@@ -6,15 +6,20 @@ import sys
 from pathlib import Path
 
 import hypothesis
-import jax
 import pytest
 import toy
 
 from data_pipelines import rlds
+from gap_jax import runtime
 from gap_jax.cli import main
 
 hypothesis.settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
+
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    # Each keeps to its own cores, since XLA's threads spin and slow down any that they share.
+    cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) :: count] or cores)
 
 # ManiSkill planner demonstrations, in a folder for each task. They are not part of the project.
 PLANNER_DEMOS = Path(os.environ.get("GAP_JAX_TEST_DEMOS", Path(__file__).parents[2] / "shared" / "demos"))
@@ -27,10 +32,10 @@ def private_cache(tmp_path_factory):
     """Nothing of the user's cache is read or written, but downloaded weights stay where they are."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("HF_HOME", str(user_cache / "huggingface"))
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    base = tmp_path_factory.getbasetemp()
+    os.environ["XDG_CACHE_HOME"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
     os.environ["NO_GCE_CHECK"] = "true"
-    # Many tests compile the same programs.
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    runtime.configure()  # many tests compile the same programs
 
 
 @pytest.fixture(scope="session")

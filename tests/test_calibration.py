@@ -91,5 +91,7 @@ def test_projection_through_a_lens_matches_opencv_and_does_not_fold_back():
     points = np.random.default_rng(0).uniform([-0.6, -0.5, 1], [0.6, 0.5, 2], (20, 3))
     view = View.of(Camera("a", 480, 640, "fixed", lens), {"a_intrinsics": matrix, "a_extrinsics": np.eye(4)})
     pixels, seen = jax.jit(View.project)(view, np.vstack([points, [1.9, 0, 1]]))
-    np.testing.assert_allclose(pixels[:-1], cv2.projectPoints(points, np.zeros(3), np.zeros(3), matrix, np.array(lens))[0][:, 0], atol=1e-3)
+    np.testing.assert_allclose(
+        pixels[:-1], cv2.projectPoints(points, np.zeros(3), np.zeros(3), matrix, np.array(lens))[0][:, 0], atol=1e-3
+    )
     assert seen.tolist() == [True] * 20 + [False]  # the polynomial puts the last point at the image's middle

@@ -1,6 +1,7 @@
 """The whole job, small, in the real simulator."""
 
 import dataclasses
+import functools
 import json
 import re
 import shutil
@@ -10,7 +11,7 @@ import jax
 import pytest
 
 import gap_jax
-from data_pipelines import rlds, storage
+from data_pipelines import storage
 from data_pipelines.episode import DatasetSpec
 from data_pipelines.errors import UserError
 from gap_jax import sources
@@ -18,7 +19,7 @@ from gap_jax.cli import main
 from gap_jax.evaluation import evaluate as evaluation
 from gap_jax.evaluation.protocol import Protocol
 from gap_jax.evaluation.statistics import wilson_interval
-from gap_jax.sim.remote import RemoteEnvironment
+from gap_jax.sim.remote import RemoteEnvironment, Simulators
 from gap_jax.sim.renderer import BACKEND_VARIABLE, renderer_variables
 from gap_jax.sim.workers import simulator_workers
 
@@ -42,6 +43,12 @@ def run(arguments):
 @pytest.fixture(scope="module")
 def policy(run):
     return gap_jax.load_policy(run)
+
+
+@pytest.fixture(scope="module")
+def evaluate():
+    with Simulators() as simulators:
+        yield functools.partial(evaluation.evaluate, simulators=simulators)
 
 
 def test_wilson_intervals_match_published_values():
@@ -79,9 +86,11 @@ def test_the_proxy_has_masks_and_no_actions_and_demonstrations_the_reverse(run, 
     assert set(demos[0].frames) == {"image", "wrist_image"} and len(demos[0].actions) == len(demos[0])
 
 
-def test_scenes_and_records_depend_neither_on_the_number_of_environments_nor_on_a_kill(policy, tmp_path, monkeypatch):
+def test_scenes_and_records_depend_neither_on_the_number_of_environments_nor_on_a_kill(
+    policy, evaluate, tmp_path, monkeypatch
+):
     def records(num_envs):
-        evaluation.evaluate(policy, dataclasses.replace(PROTOCOL, num_envs=num_envs), tmp_path / str(num_envs))
+        evaluate(policy, dataclasses.replace(PROTOCOL, num_envs=num_envs), tmp_path / str(num_envs))
         return storage.read_json_lines(tmp_path / str(num_envs) / "episodes.jsonl")
 
     rollout, played = evaluation.rollout, []
@@ -141,15 +150,15 @@ def test_each_change_of_the_environment_is_refused_with_both_values(policy, fiel
         PROTOCOL.compare_environments(DatasetSpec.from_json(altered), policy.spec, [])
 
 
-def test_a_mismatch_stops_evaluation_unless_allowed_and_is_then_recorded(policy, tmp_path):
+def test_a_mismatch_stops_evaluation_unless_allowed_and_is_then_recorded(policy, evaluate, tmp_path):
     stale = policy.fork()
     stale.spec = dataclasses.replace(
         policy.spec, environment=dataclasses.replace(policy.spec.environment, control_hz=5.0)
     )
     with pytest.raises(UserError, match=r"control_hz: 5\.0 there, 20\.0 now"):
-        evaluation.evaluate(stale, PROTOCOL, tmp_path)
+        evaluate(stale, PROTOCOL, tmp_path)
     assert not list(tmp_path.iterdir())
-    results = evaluation.evaluate(stale, dataclasses.replace(PROTOCOL, episodes=1, allow_mismatch=True), tmp_path)
+    results = evaluate(stale, dataclasses.replace(PROTOCOL, episodes=1, allow_mismatch=True), tmp_path)
     assert results["mismatches"] == ["environment.control_hz: 5.0 there, 20.0 now"]
 
 

@@ -26,8 +26,8 @@ class Lab(tfds.core.GeneratorBasedBuilder):
         }
         action = {"arm": kinds.Tensor(shape=(2,), dtype=np.float32), "fingers": np.int64}
         step = {"observation": observation, "action": action, "is_first": np.bool_, "is_last": np.bool_}
-        return tfds.core.DatasetInfo(builder=self, 
-            features=kinds.FeaturesDict({"steps": kinds.Dataset(step)}), disable_shuffling=True
+        return tfds.core.DatasetInfo(
+            builder=self, features=kinds.FeaturesDict({"steps": kinds.Dataset(step)}), disable_shuffling=True
         )
 
     def _split_generators(self, manager):

@@ -1,5 +1,6 @@
 """A small training run, for tests that need it in a process of its own: FOLDER [STEP AT WHICH TO DIE]."""
 
+import dataclasses
 import os
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from data_pipelines.table import Column
 from gap_jax.heads.diffusion import Diffusion
 from gap_jax.training import loop
+from gap_jax.training.log import MetricsLog
 from gap_jax.training.step import Settings
 
 SETTINGS = Settings(steps=20, batch_size=16, learning_rate=1e-2, checkpoint_every=7)
@@ -24,18 +26,25 @@ def objective():
     return loop.Objective(table, lambda key: {"head": head.init(key, 3)}, loss, {"scale": np.full(3, 2.0)})
 
 
+def member(folder, seed=0, make_objective=objective, **changes):
+    return loop.Member(folder, seed, dataclasses.replace(SETTINGS, **changes), make_objective)
+
+
 def die_while_logging(last_step):
-    write = loop.MetricsLog.write
+    write = MetricsLog.write
 
     def write_and_die(log, step):
         write(log, step)
         if step > last_step:
             os._exit(0)
 
-    loop.MetricsLog.write = write_and_die
+    MetricsLog.write = write_and_die
 
 
 if __name__ == "__main__":
     if len(sys.argv) > 2:
         die_while_logging(int(sys.argv[2]))
-    loop.fit("Test", Path(sys.argv[1]), SETTINGS, 0, objective)
+    if os.environ.get("PACK"):
+        loop.fit_together("Test", [member(Path(sys.argv[1], str(seed)), seed) for seed in range(4)])
+    else:
+        loop.fit("Test", member(Path(sys.argv[1])))

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from data_pipelines import rlds, storage
-from data_pipelines.progress import progress_bar
+from data_pipelines.progress import tracked
 from data_pipelines.table import join
 from gap_jax import sources
 from gap_jax.adapters.gap_losses import gap_losses, mask_moments
 from gap_jax.adapters.keypoints import KeypointAdapter
 from gap_jax.backbones.backbone import Backbone
 from gap_jax.backbones.feature_cache import cached_features
-from gap_jax.training.loop import Objective, fit
+from gap_jax.training.loop import Member, Objective, fit
 from gap_jax.training.step import Batch, Metrics, Settings
 
 RECIPE_VERSION = 1  # part of the cache key: raise it when the same config would give another adapter
@@ -34,14 +34,12 @@ def init_adapters(config: Any, feature_shape: tuple[int, ...], key: Array) -> di
 
 def objective(config: Any, backbone: Backbone, proxy: rlds.Dataset) -> Objective:
     episodes = []
-    with progress_bar("Encoding the proxy", len(proxy), "episode") as bar:
-        for episode in proxy:
-            columns = {}
-            for camera in proxy.spec.cameras:
-                columns[camera.name] = cached_features(backbone, episode.frames[camera.name])
-                columns[camera.mask] = mask_moments(episode.frames[camera.mask].decode(), len(proxy.spec.entities))
-            episodes.append(columns)
-            bar.update()
+    for episode in tracked("Encoding the proxy", proxy, "episode"):
+        columns = {}
+        for camera in proxy.spec.cameras:
+            columns[camera.name] = cached_features(backbone, episode.frames[camera.name])
+            columns[camera.mask] = mask_moments(episode.frames[camera.mask].decode(), len(proxy.spec.entities))
+        episodes.append(columns)
     adapter, shares = make_adapter(config), tuple(config.adapter.keypoints)
     weights = config.pretrain.loss_weights.to_dict()
 
@@ -56,19 +54,20 @@ def objective(config: Any, backbone: Backbone, proxy: rlds.Dataset) -> Objective
     return Objective(join(episodes), lambda key: init_adapters(config, backbone.feature_shape, key), loss)
 
 
-def pretrain(config: Any, backbone: Backbone) -> Path:
-    """The checkpoint of adapters by camera mount. It has a seed of its own, so all of a sweep's seeds share it."""
+def pretrain(config: Any, backbone: Backbone) -> tuple[dict[str, Any], Path]:
+    """Adapters by camera mount, and their log. They have a seed of their own, so all of a sweep's seeds share them."""
     settings = config.pretrain
     adapter = [config.adapter.width, config.adapter.bottleneck, config.adapter.keypoints]
     key = storage.fingerprint(
         RECIPE_VERSION, backbone.fingerprint, sources.proxy_identity(config), settings.to_dict(), adapter
     )
     folder = storage.cache_root() / "adapters" / key
+    member = Member(
+        folder,
+        settings.seed,
+        Settings(settings.steps, settings.batch_size, settings.learning_rate, ema=False),
+        lambda: objective(config, backbone, sources.proxy(config)),
+    )
     with storage.lock_beside(folder):
-        return fit(
-            "Pre-training",
-            folder,
-            Settings(settings.steps, settings.batch_size, settings.learning_rate, ema=False),
-            settings.seed,
-            lambda: objective(config, backbone, sources.proxy(config)),
-        )
+        # On this host alone, since each may have a cache of its own.
+        return fit("Pre-training", member, devices=jax.local_devices()), folder / "metrics.jsonl"

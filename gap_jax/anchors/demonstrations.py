@@ -69,8 +69,8 @@ class Demonstrations:
                 bar.update()
         return join(parts)
 
-    def policy_table(self) -> Table:
-        augment, rng = self.config.augment, np.random.default_rng(self.config.seed)
+    def policy_table(self, seed: int) -> Table:
+        augment, rng = self.config.augment, np.random.default_rng(seed)
         variety = warping.measure_variety(self.episodes, self.priors)
         copies = -(-POLICY_ROWS // sum(map(len, self.episodes)))
         parts = []

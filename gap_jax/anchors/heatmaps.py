@@ -1,5 +1,6 @@
 """Where to look: a heatmap for each anchor from GAP's adapter, at the backbone's patch size."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -55,12 +56,12 @@ def support(view: View, heatmap: Float[Array, " cells+1"], points: Float[Array, 
     return jnp.log(FLOOR + jnp.where(in_view, PLAUSIBLE_SHARE * cells * inside, 2 * chances[-1]))
 
 
-def objective(network: Heatmaps, cameras: list[Camera], adapters: dict[str, Any], table: Table) -> Objective:
+def objective(network: Heatmaps, cameras: list[Camera], adapters: Callable[[Array], Any], table: Table) -> Objective:
     def init(key: Array) -> Any:
         params = {}
         for camera, camera_key in zip(cameras, jax.random.split(key, len(cameras)), strict=True):
             fresh = network.init(camera_key, table[camera.name].parts[0][:1])["params"]
-            params[camera.name] = {"params": {**fresh, "trunk": adapters[camera.mount]["params"]["trunk"]}}
+            params[camera.name] = {"params": {**fresh, "trunk": adapters(key)[camera.mount]["params"]["trunk"]}}
         return params
 
     def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:

@@ -5,6 +5,7 @@ number of anchors that lie behind it.
 """
 
 import dataclasses
+import functools
 import itertools
 
 import numpy as np
@@ -39,7 +40,7 @@ class Labels:
     steps: Int[np.ndarray, "demos anchors"]  # MISSING where a demonstration goes without an anchor
     repeats: list[list[int]]  # in each demonstration, the steps that end a grasp which others do without
 
-    @property
+    @functools.cached_property
     def poses(self) -> Float[np.ndarray, "demos anchors 4"]:
         return poses_at(self.tracks, self.steps)
 

@@ -1,6 +1,7 @@
 """run and its stages, eval, report and doctor."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,38 @@ EVALUATION_FLAGS = {
     "shift": (str, "the domain shift"),
     "videos": (int, "how many successes, and how many failures, to film"),
 }
+
+
+def folder_argument(text: str) -> Path:
+    from data_pipelines import buckets
+
+    return buckets.locate(text)
+
+
+def start_training(arguments: argparse.Namespace) -> None:
+    if arguments.wandb:
+        from gap_jax.training.log import WANDB_VARIABLE, import_wandb
+
+        import_wandb()
+        os.environ[WANDB_VARIABLE] = arguments.wandb
+    cluster = [getattr(arguments, name, None) for name in ("coordinator", "processes", "process")]
+    if getattr(arguments, "distributed", False) or any(value is not None for value in cluster):
+        from gap_jax.hosts import Cluster
+
+        Cluster(*cluster).join()
+
+
+def add_training_flags(command: argparse.ArgumentParser, several_hosts: bool) -> None:
+    command.add_argument("--wandb", metavar="PROJECT", help="also log to Weights & Biases")
+    if several_hosts:
+        command.add_argument(
+            "--distributed", action="store_true", help="train on all hosts of a TPU pod or a Slurm step"
+        )
+        command.add_argument(
+            "--coordinator", metavar="HOST:PORT", help="or name them yourself: the first one's address,"
+        )
+        command.add_argument("--processes", type=int, metavar="N", help="how many there are,")
+        command.add_argument("--process", type=int, metavar="I", help="and which of them this is")
 
 
 def print_score(report: Path) -> None:
@@ -44,21 +77,32 @@ def run(arguments: argparse.Namespace) -> None:
     from gap_jax import config, pipeline
 
     settings = config.load(arguments.config, arguments.overrides)
+    start_training(arguments)
     product = pipeline.run(settings, arguments.config, arguments.workdir, arguments.command)
     (print_score if arguments.command == "run" else print)(product)
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
     from gap_jax.pipeline import evaluate_run
+    from gap_jax.sim.remote import Simulators
 
     settings = {name: value for name in EVALUATION_FLAGS if (value := getattr(arguments, name)) is not None}
-    print_score(evaluate_run(arguments.folder, settings, arguments.allow_mismatch, arguments.out, arguments.backbone))
+    settings["allow_mismatch"] = arguments.allow_mismatch
+    with Simulators() as simulators:
+        print_score(evaluate_run(arguments.folder, settings, arguments.out, arguments.backbone, simulators))
 
 
 def report(arguments: argparse.Namespace) -> None:
+    from data_pipelines import buckets
     from gap_jax.reports.run_report import write_report
+    from gap_jax.reports.sweep_report import write_sweep_report
+    from gap_jax.sweeps.plan import PLAN
 
-    print(write_report(arguments.folder))
+    if (arguments.folder / PLAN).exists():
+        print(write_sweep_report(arguments.folder))
+        return
+    with buckets.working_copy(arguments.folder) as local:
+        print(arguments.folder / write_report(local).name)
 
 
 def doctor(arguments: argparse.Namespace) -> int:
@@ -76,9 +120,10 @@ def add_config(command: argparse.ArgumentParser, default: str | None = DEFAULT_C
 def register(add_command: Any) -> None:
     for name, summary in STAGES.items():
         add_config(command := add_command(name, summary, run))
-        command.add_argument("--workdir", type=Path, help="the run's folder; by default one under runs/")
+        command.add_argument("--workdir", type=folder_argument, help="the run's folder; by default one under runs/")
+        add_training_flags(command, several_hosts=name == "train")
     command = add_command("eval", "evaluate a trained run; defaults are its own settings", evaluate)
-    command.add_argument("folder", type=Path, metavar="DIR")
+    command.add_argument("folder", type=folder_argument, metavar="DIR")
     for name, (kind, summary) in EVALUATION_FLAGS.items():
         command.add_argument(f"--{name}", type=kind, help=summary)
     command.add_argument("--backbone", help="where the backbone's weights are, if not where they were in training")
@@ -86,5 +131,7 @@ def register(add_command: Any) -> None:
     command.add_argument(
         "--allow_mismatch", action="store_true", help="accept a simulator that differs from the data's"
     )
-    add_command("report", "rebuild a run's report.html", report).add_argument("folder", type=Path, metavar="DIR")
+    add_command("report", "rebuild the report of a run or a sweep", report).add_argument(
+        "folder", type=folder_argument, metavar="DIR"
+    )
     add_command("doctor", "check devices, weights and renderer, and say how to mend them", doctor)

@@ -1,6 +1,5 @@
 """Scores a policy on fixed, unseen scenes, and writes results.json, episodes.jsonl and videos."""
 
-import contextlib
 import importlib.metadata
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,7 @@ from gap_jax.evaluation.statistics import wilson_interval
 from gap_jax.policy import Policy
 from gap_jax.precision import resolve_dtype
 from gap_jax.reports.video import Film
-from gap_jax.sim.remote import RemoteEnvironment
-from gap_jax.sim.workers import simulator_workers
+from gap_jax.sim.remote import RemoteEnvironment, Simulators
 
 
 def score(
@@ -80,7 +78,7 @@ def provenance(policy: Policy) -> dict[str, Any]:
     }
 
 
-def evaluate(policy: Policy, protocol: Protocol, out: Path) -> dict[str, Any]:
+def evaluate(policy: Policy, protocol: Protocol, out: Path, simulators: Simulators) -> dict[str, Any]:
     identity = storage.fingerprint(policy.record, protocol.scoring)
     if results := run_folder.finished_results(out, identity):
         return results
@@ -88,9 +86,7 @@ def evaluate(policy: Policy, protocol: Protocol, out: Path) -> dict[str, Any]:
     demonstrations = policy.record["data"]["episodes"]
     protocol.require_unseen(demonstrations)
 
-    with contextlib.ExitStack() as stack:
-        workers = [stack.enter_context(simulator_workers(1)) for _ in range(min(protocol.num_envs, protocol.episodes))]
-        environments = [RemoteEnvironment(worker, recorded) for worker in workers]
+    with simulators.environments(recorded, min(protocol.num_envs, protocol.episodes)) as environments:
         (live, task_limit), *_ = over_scenes(environments, lambda env, _: env.describe(), range(len(environments)))
         mismatches = protocol.compare_environments(policy.spec, live, policy.method.array_keys)
         max_steps = protocol.step_limit(task_limit, demonstrations)

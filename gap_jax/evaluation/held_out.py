@@ -9,7 +9,7 @@ from data_pipelines import rlds, storage
 from data_pipelines.episode import Episode
 from data_pipelines.errors import UserError
 from data_pipelines.progress import progress_bar
-from gap_jax import run_folder
+from gap_jax import run_folder, sources
 from gap_jax.evaluation.evaluate import provenance
 from gap_jax.evaluation.statistics import mean_interval
 from gap_jax.policy import Policy
@@ -48,14 +48,15 @@ def film_stride(episode: Episode) -> int:
     return -(-len(episode) // FILM_FRAMES)
 
 
-def held_out_episodes(folder: Path) -> rlds.Dataset | list[Episode]:
-    data = run_folder.read(folder / run_folder.DATA)
-    wanted = {(entry["sha256"], entry["split"]) for entry in data["held_out"]}
+def held_out_episodes(folder: Path, data_path: str) -> rlds.Dataset | list[Episode]:
+    wanted = {(entry["sha256"], entry["split"]) for entry in run_folder.read(folder / run_folder.DATA)["held_out"]}
     if not wanted:
         return []
-    dataset = rlds.Dataset(Path(data["folder"])).where(lambda entry: (entry["sha256"], entry["split"]) in wanted)
+    source = sources.open_source(data_path)
+    assert isinstance(source, rlds.Dataset)
+    dataset = source.where(lambda entry: (entry["sha256"], entry["split"]) in wanted)
     if len(dataset) < len(wanted):
-        raise UserError(f"{data['folder']} no longer holds the episodes that {folder} held out. Restore the dataset.")
+        raise UserError(f"{data_path} no longer holds the episodes that {folder} held out. Restore the dataset.")
     return dataset
 
 
@@ -63,7 +64,7 @@ def evaluate_held_out(policy: Policy, folder: Path, videos: int, out: Path) -> N
     identity = storage.fingerprint(policy.record)
     if run_folder.finished_results(out, identity):
         return
-    episodes, rows = held_out_episodes(folder), []
+    episodes, rows = held_out_episodes(folder, policy.config.data.path), []
     with progress_bar("Scoring held-out episodes", len(episodes), "episode") as bar:
         for number, episode in enumerate(episodes):
             # As the policy saw its demonstrations, or it would be blamed for skipping pauses.

@@ -13,7 +13,6 @@ from gap_jax.heads.denoisers import DENOISERS, Chunks
 
 # How much fresh noise a sampling step adds. DDPM is the same update with all of the posterior's variance.
 SAMPLER_NOISE = {"ddim": 0.0, "ddpm": 1.0}
-PREDICTIONS = ("noise", "sample")
 
 
 def signal_shares(steps: int) -> Float[np.ndarray, " steps"]:

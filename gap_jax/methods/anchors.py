@@ -1,6 +1,7 @@
 """gap3d: diffusion on 3-D anchors, which the gripper's own contacts label. docs/gap3d.md explains it."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +22,7 @@ from gap_jax.geometry import View
 from gap_jax.methods.base import Features, Method, Observation, Training
 from gap_jax.normalisation import Range, denormalise, normalise
 from gap_jax.training.loop import Objective
-from gap_jax.training.step import Batch, Metrics, Settings
+from gap_jax.training.step import Batch, Metrics
 
 HEADROOM = 1.3  # corrections make actions larger than any in the demonstrations
 LEAST_TURN_SPAN = 0.3  # of the controller's limit
@@ -58,8 +59,13 @@ class AnchorMethod(Method):
     def close_up_network(self, anchors: int) -> CloseUpNetwork:
         return CloseUpNetwork(anchors, self.config.closeups.width)
 
-    def train_detectors(self, training: Training, demos: Demonstrations) -> dict[str, Any]:
-        config, cameras, count = self.config, self.spec.cameras, len(demos.labels.kinds)
+    def demonstrations(self, training: Training) -> Demonstrations:
+        return training.once("labels", lambda: Demonstrations(self.config, training.dataset, self.actions))
+
+    def first_stages(self, training: Training) -> dict[str, Callable[[], Objective]]:
+        config, cameras, demos = self.config, self.spec.cameras, self.demonstrations(training)
+        count = len(demos.labels.kinds)
+        say(f"Anchors in the demonstrations: {', '.join(demos.labels.kinds)}.")
 
         def heatmap_objective() -> Objective:
             encode = functools.partial(cached_features, training.backbone)
@@ -71,14 +77,7 @@ class AnchorMethod(Method):
             network = self.close_up_network(count)
             return closeup_training.objective(network, cameras, demos.priors, table, config.augment.images)
 
-        detectors = {}
-        for name, objective in {"heatmaps": heatmap_objective, "closeups": close_up_objective}.items():
-            stage = config[name]
-            settings = Settings(
-                stage.steps, stage.batch_size, stage.learning_rate, device_data_gb=config.train.device_data_gb
-            )
-            detectors[name] = training.fit_stage(name, settings, objective)
-        return detectors
+        return {"heatmaps": heatmap_objective, "closeups": close_up_objective}
 
     def action_range(self, table: Table) -> Range:
         """Alike for all axes of a step, and of a turn, since the heading frame mixes them."""
@@ -93,14 +92,12 @@ class AnchorMethod(Method):
                 low[part] = -high[part]
         return {"centre": (low + high) / 2, "half": (high - low) / 2}
 
-    def objective(self, training: Training) -> Objective:
-        demos = Demonstrations(self.config, training.dataset, self.actions)
+    def objective(self, training: Training, parts: dict[str, Any]) -> Objective:
+        demos = self.demonstrations(training)
         count, augment = len(demos.labels.kinds), self.config.augment
-        say(f"Anchors in the demonstrations: {', '.join(demos.labels.kinds)}.")
-        detectors = self.train_detectors(training, demos)
-        table = demos.policy_table()
+        table = demos.policy_table(self.config.seed)
         constants: dict[str, Any] = {"priors": demos.priors, "gains": demos.gains, "reference": demos.labels.reference}
-        constants |= detectors | {"actions": self.action_range(table)}
+        constants |= parts | {"actions": self.action_range(table)}
         head = self.diffusion(self.actions.size + 1)
 
         def init(key: Array) -> Any:

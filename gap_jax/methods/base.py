@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from jaxtyping import Array, Float
 
@@ -15,21 +15,26 @@ from data_pipelines.errors import UserError
 from gap_jax.backbones.backbone import Backbone, PackedFeatures
 from gap_jax.heads.diffusion import Diffusion
 from gap_jax.training.loop import Objective
-from gap_jax.training.step import Settings
 
+Built = TypeVar("Built")
 Observation = dict[str, Array]
 Features = Callable[[], dict[str, PackedFeatures]]  # by camera; a call runs the backbone
 
 
 @dataclasses.dataclass(frozen=True)
 class Training:
-    """What a method may draw on while it builds its policy's objective."""
+    """What a method may draw on while it builds its objectives. Runs that train together have the same one."""
 
     dataset: rlds.Dataset
     backbone: Backbone
-    adapters: dict[str, Any]  # GAP's, by camera mount; random if `pretrain.steps` is 0
-    # Trains a part that the policy rests on, in a folder of its own, and returns its parameters.
-    fit_stage: Callable[[str, Settings, Callable[[], Objective]], Any]
+    adapters: Callable[[Array], dict[str, Any]]  # GAP's, by camera mount; random, by the key, if `pretrain.steps` is 0
+    built: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def once(self, name: str, build: Callable[[], Built]) -> Built:
+        """For whatever does not depend on a run's seed or rates."""
+        if name not in self.built:
+            self.built[name] = build()
+        return self.built[name]
 
 
 class Method(abc.ABC):
@@ -51,9 +56,13 @@ class Method(abc.ABC):
     def array_keys(self) -> list[str]:
         """The observations that the policy reads, beside the cameras' frames."""
 
+    def first_stages(self, training: Training) -> dict[str, Callable[[], Objective]]:
+        """Parts that the policy rests on, by the names of their groups in the config. They may not depend on the seed."""
+        return {}
+
     @abc.abstractmethod
-    def objective(self, training: Training) -> Objective:
-        """The policy's. Its parameters and constants are all that `act` is given."""
+    def objective(self, training: Training, parts: dict[str, Any]) -> Objective:
+        """The policy's, given the parameters of the first stages. Its parameters and constants are all that `act` is given."""
 
     def initial_memory(self, constants: Any) -> Any:
         return ()

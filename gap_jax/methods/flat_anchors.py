@@ -37,8 +37,8 @@ class FlatAnchorMethod(KeypointMethod):
             columns |= {"anchor_points": np.stack(points, axis=1), "anchor_known": np.stack(known, axis=1)}
         return episodes
 
-    def objective(self, training: Training) -> Objective:
-        plain = super().objective(training)
+    def objective(self, training: Training, parts: dict[str, Any]) -> Objective:
+        plain = super().objective(training, parts)
 
         def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:
             known = batch["anchor_known"]

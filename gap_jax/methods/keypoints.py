@@ -1,5 +1,6 @@
 """GAP's policy: diffusion on each camera's 2-D keypoints, with the adapter fine-tuned by the diffusion loss alone."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -98,15 +99,15 @@ class KeypointMethod(Method):
             constants["state"] = fit_range(np.asarray(self.state(arrays)), "state")
         return constants
 
-    def objective(self, training: Training) -> Objective:
-        return self.objective_on(join(self.examples(training)), training.adapters)
+    def objective(self, training: Training, parts: dict[str, Any]) -> Objective:
+        return training.once("policy", lambda: self.objective_on(join(self.examples(training)), training.adapters))
 
-    def objective_on(self, table: Table, adapters: dict[str, Any]) -> Objective:
+    def objective_on(self, table: Table, adapters: Callable[[Array], dict[str, Any]]) -> Objective:
         constants, head = self.statistics(table), self.diffusion(self.actions.size)
         example: Any = {key: column.take(np.zeros(1, int)) for key, column in table.items()}
 
         def init(key: Array) -> Any:
-            params = {"adapters": {camera.name: adapters[camera.mount] for camera in self.spec.cameras}}
+            params = {"adapters": {camera.name: adapters(key)[camera.mount] for camera in self.spec.cameras}}
             return params | {"head": head.init(key, self.condition(params, constants, example, example).shape[-1])}
 
         def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:

@@ -1,22 +1,16 @@
 """One self-contained page about a run."""
 
-import base64
-import io
 from pathlib import Path
 from typing import Any
 
-import jinja2
 from matplotlib.figure import Figure
 
 from data_pipelines import storage
 from data_pipelines.records import flatten
 from gap_jax import run_folder
+from gap_jax.reports.pages import data_uri, png_uri, render
 
 NOT_LOSSES = ("step", "samples_per_second", "data_wait")
-
-
-def data_uri(media_type: str, content: bytes) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
 def loss_curves(title: str, rows: list[dict[str, Any]]) -> str:
@@ -31,9 +25,7 @@ def loss_curves(title: str, rows: list[dict[str, Any]]) -> str:
     axes.spines[["top", "right"]].set_visible(False)
     if len(names) > 1:
         axes.legend(frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=160)
-    return data_uri("image/png", buffer.getvalue())
+    return png_uri(figure)
 
 
 def write_report(folder: Path, evaluation: Path | None = None) -> Path:
@@ -51,8 +43,8 @@ def write_report(folder: Path, evaluation: Path | None = None) -> Path:
         video, stills = (stem.with_suffix(suffix).read_bytes() for suffix in (".mp4", ".jpg"))
         videos.append(row | {"video": data_uri("video/mp4", video), "stills": data_uri("image/jpeg", stills)})
 
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("gap_jax.reports", "."), autoescape=True)
-    page = templates.get_template("run_report.html").render(
+    page = render(
+        "run_report.html",
         title=config["task"] or Path(config["data"]["path"]).name,
         config=config,
         fields=dict(flatten(config)),

@@ -19,33 +19,46 @@ KEPT = 2
 METADATA_BYTES = 2**20
 
 
+def latest_step(folder: Path) -> int:
+    """0 if there is none. Orbax gives a checkpoint its bare step number only once it is whole."""
+    return max((int(path.name) for path in folder.glob("*") if path.name.isdigit()), default=0)
+
+
 def latest(folder: Path) -> Path | None:
-    """Orbax gives a checkpoint its bare step number only once it is whole."""
-    steps = [path for path in folder.glob("*") if path.name.isdigit()]
-    return max(steps, key=lambda path: int(path.name), default=None)
+    return folder / str(step) if (step := latest_step(folder)) else None
 
 
-def open_manager(folder: Path) -> ocp.CheckpointManager:
-    options = ocp.CheckpointManagerOptions(
-        max_to_keep=KEPT, enable_async_checkpointing=False, cleanup_tmp_directories=True
+def alone() -> Any:
+    """Every process has the whole state on its host, so none needs to wait for another."""
+    process = jax.process_index()
+    return ocp.options.MultiprocessingOptions(
+        primary_host=process, active_processes={process}, barrier_sync_key_prefix=str(process)
     )
-    return ocp.CheckpointManager(folder.absolute(), options=options)
 
 
-def save(manager: ocp.CheckpointManager, state: TrainState, constants: Any, record: dict[str, Any]) -> None:
+def save(folder: Path, state: TrainState, constants: Any, record: dict[str, Any]) -> None:
     # Host arrays carry no device layout, so any machine can restore them.
     state, constants = jax.device_get((state, constants))
+    folder.mkdir(parents=True, exist_ok=True)
     # When a write fails, Orbax's threads print tracebacks that no caller can catch.
     needed = sum(leaf.nbytes for leaf in jax.tree.leaves((state, constants))) + METADATA_BYTES
-    if shutil.disk_usage(manager.directory).free < needed:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(manager.directory))
+    if shutil.disk_usage(folder).free < needed:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
     progress = {"key": state.key, "params": state.params, "optimiser": jax.tree.leaves(state.optimiser)}
     items = ocp.args.Composite(
         model=ocp.args.StandardSave({"params": state.ema, "constants": constants}),
         progress=ocp.args.StandardSave(progress),
         record=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **record}),
     )
-    manager.save(int(state.step), args=items)
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=KEPT,
+        enable_async_checkpointing=False,
+        cleanup_tmp_directories=True,
+        create=False,
+        multiprocessing_options=alone(),
+    )
+    with ocp.CheckpointManager(folder.absolute(), options=options) as manager:
+        manager.save(int(state.step), args=items)
 
 
 def read_record(checkpoint: Path) -> dict[str, Any]:
@@ -56,7 +69,8 @@ def read_record(checkpoint: Path) -> dict[str, Any]:
 
 def read_item(checkpoint: Path, item: str) -> Any:
     try:
-        return ocp.Checkpointer(ocp.StandardCheckpointHandler()).restore((checkpoint / item).absolute())
+        handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone())
+        return ocp.Checkpointer(handler, multiprocessing_options=alone()).restore((checkpoint / item).absolute())
     except Exception as error:  # Orbax wraps its storage library's errors in the bare class
         raise UserError(
             f"The checkpoint {checkpoint} is damaged ({str(error)[:200]}). Copy it again, or delete it and run "

@@ -1,6 +1,7 @@
-"""The jitted, data-parallel training step."""
+"""The jitted, data-parallel training step, for one run or for several that share a program."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,10 +12,13 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
+from gap_jax.runtime import over_first_axis
+
 Batch = dict[str, Array]
 Metrics = dict[str, Array]
 # Parameters, constants, a batch and a key to the loss and whatever else is worth logging.
 Loss = Callable[[Any, Any, Batch, Array], tuple[Array, Metrics]]
+ADAM = optax.scale_by_adam(b1=0.95, b2=0.999)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,57 +41,83 @@ class TrainState(NamedTuple):
     optimiser: Any
 
 
-def make_optimiser(settings: Settings, rate_scales: dict[str, float]) -> optax.GradientTransformation:
-    """AdamW with warm-up and cosine decay. `rate_scales` multiplies the rate of top-level groups of parameters."""
-    warmup = min(settings.warmup_steps, settings.steps // 4)
-    schedule = optax.warmup_cosine_decay_schedule(
-        settings.learning_rate / (warmup + 1), settings.learning_rate, warmup, settings.steps
-    )
-    scale_groups = optax.stateless(
-        lambda updates, _: {name: optax.tree.scale(rate_scales.get(name, 1.0), part) for name, part in updates.items()}
-    )
-    return optax.chain(optax.adamw(schedule, b1=0.95, b2=0.999, weight_decay=settings.weight_decay), scale_groups)
+class Given(NamedTuple):
+    """What a run brings to each step beside its state. These are values, so runs that differ in them share a program."""
+
+    constants: Any
+    learning_rate: Any
+    weight_decay: Any
 
 
 def ema_decay(step: Array) -> Array:
     return jnp.minimum(1 - (1.0 + step) ** -0.75, 0.9999)
 
 
-class Trainer:
-    """Runs several steps in each call. The state is replicated, and each batch is split over all devices."""
+def make_mesh(devices: list[Any], runs: int) -> Mesh:
+    """Runs are spread over each host's devices as far as they divide, and batches over the rest, host by host."""
+    devices = sorted(devices, key=lambda device: (device.process_index, device.id))
+    per_host = len(devices) // len({device.process_index for device in devices})
+    return Mesh(np.array(devices).reshape(-1, math.gcd(runs, per_host)), ("data", "run"))
 
-    def __init__(self, init: Callable[[Array], Any], loss: Loss, settings: Settings, rate_scales: dict[str, float]):
-        self.init_params, self.loss, self.settings = init, loss, settings
-        self.optimiser = make_optimiser(settings, rate_scales)
-        mesh = Mesh(np.array(jax.devices()), ("data",))
+
+class Trainer:
+    """AdamW with warm-up and cosine decay, several steps in each call. States have a leading axis of runs.
+
+    `rate_scales` multiplies the rate of top-level groups of parameters.
+    """
+
+    def __init__(
+        self, init: Callable[[Array], Any], loss: Loss, settings: Settings, rate_scales: dict[str, float], mesh: Mesh
+    ):
+        self.init_params, self.loss, self.settings, self.rate_scales, self.mesh = (
+            init,
+            loss,
+            settings,
+            rate_scales,
+            mesh,
+        )
+        warmup = min(settings.warmup_steps, settings.steps // 4)
+        self.schedule = optax.warmup_cosine_decay_schedule(1 / (warmup + 1), 1, warmup, settings.steps)
         self.replicated = NamedSharding(mesh, PartitionSpec())
-        self.split = NamedSharding(mesh, PartitionSpec(None, "data"))
-        self.init = jax.jit(self._init, out_shardings=self.replicated)
+        self.by_run = NamedSharding(mesh, PartitionSpec("run"))
+        self.by_row = NamedSharding(mesh, PartitionSpec("run", None, "data"))
+        self.init = jax.jit(self._init)
         self.advance = jax.jit(
             self._advance,
-            in_shardings=(self.replicated, self.replicated, self.replicated, self.split),
-            out_shardings=self.replicated,
+            in_shardings=(self.by_run, self.by_run, self.replicated, self.by_row),
+            out_shardings=(self.by_run, self.replicated),
             donate_argnums=0,
         )
+        self.gather = jax.jit(lambda states: states, out_shardings=self.replicated)
 
     def _init(self, seed: int) -> TrainState:
+        """Of one run."""
         init_key, key = jax.random.split(jax.random.key(seed))
         params = self.init_params(init_key)
-        ema = jax.tree.map(jnp.copy, params)
-        return TrainState(jnp.zeros((), jnp.int32), jax.random.key_data(key), params, ema, self.optimiser.init(params))
+        return TrainState(jnp.zeros((), jnp.int32), jax.random.key_data(key), params, params, ADAM.init(params))
 
-    def _advance(self, state: TrainState, constants: Any, columns: Batch, batches: Batch) -> tuple[TrainState, Metrics]:
-        """`batches` has a leading axis of steps; its `row` picks from the `columns` that are kept on the device."""
+    def _update(self, state: TrainState, given: Given, batch: Batch) -> tuple[TrainState, Metrics]:
+        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
+        (loss, metrics), grads = jax.value_and_grad(self.loss, has_aux=True)(state.params, given.constants, batch, key)
+        directions, optimiser = ADAM.update(grads, state.optimiser)
+        directions = optax.tree.add_scale(directions, given.weight_decay, state.params)
+        rate = given.learning_rate * self.schedule(state.step)
+        params = {
+            name: optax.tree.add_scale(part, -rate * self.rate_scales.get(name, 1.0), directions[name])
+            for name, part in state.params.items()
+        }
+        ema = optax.incremental_update(params, state.ema, 1 - ema_decay(state.step)) if self.settings.ema else params
+        return TrainState(state.step + 1, state.key, params, ema, optimiser), {"loss": loss} | metrics
 
-        def update(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
-            batch = batch | {name: column[batch["row"]] for name, column in columns.items()}
-            key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
-            (loss, metrics), grads = jax.value_and_grad(self.loss, has_aux=True)(state.params, constants, batch, key)
-            updates, optimiser = self.optimiser.update(grads, state.optimiser, state.params)
-            params = optax.apply_updates(state.params, updates)
-            ema = (
-                optax.incremental_update(params, state.ema, 1 - ema_decay(state.step)) if self.settings.ema else params
-            )
-            return TrainState(state.step + 1, state.key, params, ema, optimiser), {"loss": loss} | metrics
+    def _advance(self, states: TrainState, given: Given, columns: Batch, batches: Batch) -> tuple[TrainState, Metrics]:
+        """`batches` has leading axes of runs and steps; its `row` picks from the `columns` kept on the device."""
 
-        return jax.lax.scan(update, state, batches)
+        def advance_one(run: tuple[TrainState, Given, Batch]) -> tuple[TrainState, Metrics]:
+            def update(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
+                return self._update(
+                    state, run[1], batch | {name: column[batch["row"]] for name, column in columns.items()}
+                )
+
+            return jax.lax.scan(update, run[0], run[2])
+
+        return over_first_axis(advance_one, (states, given, batches), side_by_side=self.mesh.shape["run"] > 1)

@@ -1,0 +1,124 @@
+"""A sweep's results.csv, its tables in Markdown and LaTeX, and its page."""
+
+import collections
+import statistics
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from data_pipelines import storage
+from gap_jax.reports.pages import png_uri, render
+from gap_jax.reports.tables import Table, to_csv
+from gap_jax.sweeps import state
+from gap_jax.sweeps.plan import Plan
+from gap_jax.sweeps.results import ERROR, SUCCESS, Cell, Scored, cells_of, paired
+from gap_jax.sweeps.sweep import FILES
+
+MAX_PLOTS, MAX_LINES = 6, 10
+NOT_OF_A_LINE = ("task", "data.path", "data.num_demos")
+CAPTIONS = {
+    SUCCESS: "Share of scenes solved at any step. The 95% interval is Student's over seeds, widened to Wilson's over all "
+    "episodes where that is wider. A row with an unfinished seed has no mean.",
+    ERROR: "Mean absolute error on held-out episodes, with Student's 95% interval over seeds.",
+}
+
+
+def span(interval: tuple[float, float] | None, form: str) -> str:
+    return f"{interval[0]:{form}} to {interval[1]:{form}}" if interval else ""
+
+
+def words(labels: dict[str, Any]) -> str:
+    return ", ".join(
+        str(value) if axis == "name" else f"{axis}={value}" for axis, value in labels.items() if value is not None
+    )
+
+
+def summary_table(cells: list[Cell], metric: str) -> Table:
+    rows, form = [], ".2f" if metric == SUCCESS else ".3g"
+    for cell in cells:
+        if values := cell.values:
+            deviation = f"{statistics.stdev(values):{form}}" if len(values) > 1 else ""
+            figures = [
+                str(cell.first["episodes"]),
+                f"{statistics.fmean(values):{form}}",
+                deviation,
+                span(cell.interval(), form),
+            ]
+        else:
+            counts = collections.Counter(run.state.status for run in cell.runs if metric not in run.results)
+            figures = [
+                "",
+                ", ".join(f"{n} {'not scored' if s == state.DONE else s}" for s, n in counts.items()),
+                "",
+                "",
+            ]
+        rows.append(
+            [*("" if value is None else str(value) for value in cell.labels.values()), str(len(cell.runs)), *figures]
+        )
+    header = ["Method", *list(cells[0].labels)[1:], "Seeds", "Episodes a seed", "Mean", "SD", "95% interval"]
+    return Table("Success" if metric == SUCCESS else "Action error", CAPTIONS[metric], header, rows)
+
+
+def difference_table(cells: list[Cell]) -> Table:
+    rows = []
+    for a, b, difference, interval in paired(cells):
+        shared = {axis: value for axis, value in a.labels.items() if b.labels[axis] == value}
+        first, second = (words({k: v for k, v in cell.labels.items() if k not in shared}) for cell in (a, b))
+        rows.append([words(shared), second, first, f"{difference:+.2f}", span(interval, "+.2f")])
+    caption = "Success of A minus that of B, from the same demonstrations and on the same scenes. The interval covers both seeds and scenes."
+    return Table("Paired differences", caption, ["Shared", "A", "B", "A - B", "95% interval"], rows)
+
+
+def success_plots(cells: list[Cell]) -> list[str]:
+    tasks: dict[str, dict[str, list[Cell]]] = collections.defaultdict(lambda: collections.defaultdict(list))
+    for cell in cells:
+        if cell.metric == SUCCESS:
+            line = words({axis: value for axis, value in cell.labels.items() if axis not in NOT_OF_A_LINE})
+            tasks[cell.first["environment"]["task"]][line].append(cell)
+    plots = []
+    for task, lines in list(tasks.items())[:MAX_PLOTS]:
+        axes = (figure := Figure(figsize=(6.4, 3.6), layout="constrained")).subplots()
+        handles, ticks = [], set()
+        for points in list(lines.values())[:MAX_LINES]:
+            points.sort(key=lambda cell: cell.first["data"]["demos"])
+            demos, means = [c.first["data"]["demos"] for c in points], [statistics.fmean(c.values) for c in points]
+            reach = [[abs(end - mean) for end in c.interval() or ()] for c, mean in zip(points, means, strict=True)]
+            handles.append(axes.errorbar(demos, means, list(zip(*reach, strict=True)), marker="o", capsize=3))
+            ticks.update(demos)
+        shown = f" (the first {MAX_LINES} of {len(lines)} lines)" * (len(lines) > MAX_LINES)
+        axes.set(
+            title=(task + shown).replace("$", r"\$"),
+            xlabel="demonstrations",
+            ylabel="success",
+            ylim=(-0.03, 1.03),
+            xticks=sorted(ticks),
+        )
+        axes.spines[["top", "right"]].set_visible(False)
+        names = [name.replace("$", r"\$") for name in list(lines)[:MAX_LINES]]
+        figure.legend(handles, names, frameon=False, fontsize=8, loc="outside right upper")
+        plots.append(png_uri(figure))
+    return plots
+
+
+def write_sweep_report(sweep: Path) -> Path:
+    plan = Plan.read(sweep)
+    scored = [Scored.read(found) for found in state.states(sweep, plan)]
+    cells = cells_of(plan, scored)
+    by_metric = collections.defaultdict(list)
+    for cell in cells:
+        by_metric[ERROR if any(ERROR in run.results for run in cell.runs) else SUCCESS].append(cell)
+    tables = [*(summary_table(group, metric) for metric, group in by_metric.items()), difference_table(cells)]
+    failed = [found for run in scored if (found := run.state).status == state.FAILED]
+    rows = [[found.run.name, *map(str, (found.failure or {}).values())] for found in failed]
+    tables.append(Table("Failed runs", "The same command tries them again.", ["Run", "Stage", "Cause", "Log"], rows))
+    tables = [table for table in tables if table.rows]
+    contents = [
+        to_csv([run.row(plan.axes) for run in scored]),
+        "\n".join(table.markdown() for table in tables),
+        "% Needs \\usepackage{booktabs}.\n" + "\n".join(table.latex() for table in tables if table.rows is not rows),
+        render("sweep_report.html", title=sweep.name, tables=tables, plots=success_plots(cells), runs=scored),
+    ]
+    for name, content in zip(FILES, contents, strict=True):
+        storage.write_bytes(sweep / name, content.encode())
+    return sweep / FILES[-1]

@@ -1,0 +1,1 @@
+"""Grids of runs: their plan, their jobs, their state and their statistics."""
