@@ -31,7 +31,6 @@ def locate(path: str | os.PathLike[str]) -> Path:
         return Path(path).expanduser()
     if not str(path).startswith("gs://"):
         raise UserError(f"{path} is neither a local path nor a gs:// one. Copy it to one of those.")
-    os.environ.setdefault("EPATH_USE_TF", "false")  # the same client, gcsfs, whether or not TensorFlow is installed
     from etils import epath
 
     return epath.Path(path)  # type: ignore[return-value]

@@ -71,6 +71,18 @@ class Layout:
     encoding: str
 
 
+def upright(image: Image.Image, flip: str | None, size: tuple[int, int]) -> Image.Image:
+    image = image.convert("RGB") if image.mode != "RGB" else image
+    image = image.transpose(FLIPS[flip]) if flip else image
+    return image.resize(size, Image.Resampling.BILINEAR) if size != image.size else image
+
+
+def rescaling(old: tuple[int, ...], new: tuple[int, ...]) -> np.ndarray:
+    """What a camera matrix is multiplied by when its frames change their width and height."""
+    x, y = np.divide(new, old)
+    return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
+
+
 def store(picture: np.ndarray | bytes, options: Options) -> tuple[bytes, Layout]:
     image = Image.open(io.BytesIO(picture)) if isinstance(picture, bytes) else Image.fromarray(picture)
     require_size(*(source_size := image.size))
@@ -79,9 +91,7 @@ def store(picture: np.ndarray | bytes, options: Options) -> tuple[bytes, Layout]
     if isinstance(picture, bytes) and usable and size == source_size and not options.flip:
         image.verify()
         return picture, Layout(size, size, str(image.format).lower())
-    image = image.convert("RGB") if image.mode != "RGB" else image
-    image = image.transpose(FLIPS[options.flip]) if options.flip else image
-    image = image.resize(size, Image.Resampling.BILINEAR) if size != source_size else image
+    image = upright(image, options.flip, size)
     if not options.jpeg:
         return encode_png(image), Layout(source_size, size, "png")
     image.save(buffer := io.BytesIO(), "jpeg", quality=JPEG_QUALITY)

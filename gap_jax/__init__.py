@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gap_jax.adapters.finder import KeypointFinder
     from gap_jax.policy import Policy
 
 
 def load_policy(folder: str | os.PathLike[str], backbone: str | None = None) -> Policy:
-    """Opens the policy of a finished run. Needs neither its dataset nor a simulator.
+    """Opens a finished run's folder, an export, or an export's Hugging Face name. Needs no dataset or simulator.
 
     `backbone` says where the backbone's weights are, if not where they were in training.
     """
@@ -20,6 +21,13 @@ def load_policy(folder: str | os.PathLike[str], backbone: str | None = None) -> 
     from gap_jax.policy import Policy
 
     return Policy.load(folder, backbone)
+
+
+def load_keypoints(folder: str | os.PathLike[str], backbone: str | None = None) -> KeypointFinder:
+    """A function from any RGB image to its keypoints, by the pre-trained adapter of a run or an export."""
+    from gap_jax.adapters.finder import KeypointFinder
+
+    return KeypointFinder(folder, backbone)
 
 
 def write_dataset(

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 
 from data_pipelines.errors import STOPPED_STATUS, Stopped, explain
-from gap_jax.commands import data, runs, sweeps
+from gap_jax.commands import data, deploy, runs, sweeps
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -20,7 +20,7 @@ def make_parser() -> argparse.ArgumentParser:
         command.set_defaults(handler=handler)
         return command
 
-    for group in (runs, sweeps, data):
+    for group in (runs, sweeps, data, deploy):
         group.register(add_command)
     return parser
 

@@ -34,7 +34,7 @@ POSITIVE = {
     "image_size", "keypoints", "learning_rate", "max_steps", "noise_draws", "num_demos", "num_envs", "sample_steps",
     "steps", "stride", "width", "widths",
 }  # fmt: skip
-UPPER_LIMITS = {"image_size": 2048, "seed": MAX_SEED, "first_seed": MAX_SEED, "num_envs": 256, "horizon": 1024}
+UPPER_LIMITS = {"image_size": 2048, "seed": MAX_SEED, "first_seed": MAX_SEED, "num_envs": 4096, "horizon": 1024}
 
 
 def shipped_names() -> list[str]:

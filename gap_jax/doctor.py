@@ -11,8 +11,8 @@ from data_pipelines.episode import EnvironmentSpec
 from data_pipelines.errors import UserError
 from gap_jax import runtime, sources
 from gap_jax.configs.common import common_config
-from gap_jax.sim.remote import RemoteEnvironment
 from gap_jax.sim.renderer import BACKEND_VARIABLE, renderer_variables
+from gap_jax.sim.scenes import start
 from gap_jax.sim.workers import simulator_workers
 
 LEAST_FREE_GB = 3
@@ -68,7 +68,7 @@ def check_renderer() -> str:
 def check_simulator() -> str:
     with simulator_workers(1) as worker:
         spec = EnvironmentSpec("maniskill", sources.DEFAULT_TASK, "pd_ee_delta_pose", 64)
-        observation = RemoteEnvironment(worker, spec).start(0)
+        _, observation = worker.submit(start, spec, 0).result()
     if observation["image"].std() < 1:
         raise UserError(f"The simulator draws blank frames. Set {BACKEND_VARIABLE}=cpu to use the software renderer.")
     return f"{sources.DEFAULT_TASK} builds and renders"

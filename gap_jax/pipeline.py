@@ -16,7 +16,7 @@ from gap_jax import hosts, run_folder, sources
 from gap_jax.config import check_values, to_json
 from gap_jax.evaluation.protocol import Protocol, require_simulator
 from gap_jax.sim.environment import describe
-from gap_jax.sim.remote import Simulators
+from gap_jax.sim.scenes import Simulators
 from gap_jax.sim.workers import simulator_workers
 
 
@@ -165,9 +165,15 @@ def evaluate_run(
     check_values({f"eval.{name}": value for name, value in settings.items()})
     with buckets.working_copy(folder) as local:
         policy = Policy.load(local, backbone)
+        if not (local / run_folder.CONFIG).exists():
+            raise UserError(f"{folder} is an export, and a report needs the run's logs. Give the run's own folder.")
         own = Protocol.of(policy.config)
         protocol = dataclasses.replace(own, **settings)
-        name = "-".join(f"{field}{value}" for field, value in protocol.scoring.items() if value != own.scoring[field])
+        name = "-".join(
+            field if value is True else f"{field}{value}"
+            for field, value in protocol.scoring.items()
+            if value != own.scoring[field]
+        )
         inside = Path("evaluations", name) if name else Path()
         if name and out and out.resolve() == local.resolve():
             raise UserError(f"{folder} is kept for the run's own scenes. Choose another --out, or leave it out.")

@@ -1,24 +1,22 @@
-"""A trained policy, as rollouts and robots call it."""
+"""A trained policy, as rollouts, the server and robots call it."""
 
 import copy
-import functools
 import os
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from ml_collections import ConfigDict
 
-from data_pipelines import buckets
 from data_pipelines.episode import GRIPPER_POSE, DatasetSpec
 from data_pipelines.errors import UserError
-from gap_jax import runtime
-from gap_jax.backbones.backbone import Backbone, encode
-from gap_jax.methods.base import Observation, make_method
-from gap_jax.training import checkpoints
+from gap_jax import runtime, saved
+from gap_jax.methods.base import make_method
+from gap_jax.program import shared_program
+
+Chunk = Float[np.ndarray, "horizon action"]
 
 
 class Policy:
@@ -27,50 +25,32 @@ class Policy:
     def __init__(self, record: dict[str, Any], params: Any, constants: Any, backbone: str | None = None):
         self.record = record
         self.config = ConfigDict(record["config"])
+        self.config.backbone.name = backbone or self.config.backbone.name
         self.spec = DatasetSpec.from_json(record["spec"])
         self.method = make_method(self.config, self.spec)
-        self.config.backbone.name = backbone or self.config.backbone.name
-        self._backbone = Backbone(**self.config.backbone)
-        if self._backbone.weights_digest != record["backbone_sha256"]:
-            raise UserError(
-                f"The weights of {self.config.backbone.name} are not those that this policy was trained on (SHA-256 "
-                f"{self._backbone.weights_digest}, not {record['backbone_sha256']}). Restore the original file."
-            )
-        self._weights = jax.device_put((self._backbone.params, params, constants))
-        self._initial_memory = self.method.initial_memory(constants)
-        self._act, self._landmarks = jax.jit(self._traced_act), jax.jit(self._traced_landmarks)
-        self._inputs: dict[str, tuple[tuple[int, ...], str]] = {
+        self._program = shared_program(self.config, self.spec, record["backbone_sha256"])
+        self._program.backbone.require_weights(record["backbone_sha256"])
+        self._weights = jax.device_put((self._program.backbone.params, params, constants))
+        self._initial_memory = jax.device_get(self.method.initial_memory(constants))
+        self.inputs: dict[str, tuple[tuple[int, ...], str]] = {
             camera.name: ((camera.height, camera.width, 3), "uint8") for camera in self.spec.cameras
         }
-        self._inputs |= {key: (tuple(self.spec.arrays[key]), "float32") for key in self.method.array_keys}
+        self.inputs |= {key: (tuple(self.spec.arrays[key]), "float32") for key in self.method.array_keys}
         self.metadata = {
             "method": self.config.name,
             "horizon": self.config.head.horizon,
             "execute_steps": self.config.execute_steps,
             "action_dim": self.method.actions.size,
             "control_mode": self.method.actions.control_mode,
-            "inputs": {key: {"shape": list(shape), "dtype": dtype} for key, (shape, dtype) in self._inputs.items()},
+            "rate_hz": self.method.actions.rate_hz,
+            "inputs": {key: {"shape": list(shape), "dtype": dtype} for key, (shape, dtype) in self.inputs.items()},
         }
         self.reset()
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], backbone: str | None = None) -> Self:
-        if buckets.is_remote(folder):
-            with buckets.working_copy(buckets.locate(folder), writes=False) as local:
-                return cls.load(local, backbone)
+    def load(cls, source: str | os.PathLike[str], backbone: str | None = None) -> Self:
         runtime.configure()
-        checkpoint = checkpoints.latest(Path(folder) / "checkpoints")
-        if checkpoint is None:
-            raise UserError(f"{folder} holds no trained policy. Give the folder that `gap-jax run` or `train` wrote.")
-        record = checkpoints.read_record(checkpoint)
-        if "config" not in record:
-            raise UserError(f"{folder} holds one part of a policy. Give the run's own folder, with its config.json.")
-        if int(checkpoint.name) < (steps := record["config"]["train"]["steps"]):
-            raise UserError(
-                f"Training in {folder} stopped at step {checkpoint.name} of {steps}. Run the same command to finish it."
-            )
-        params, constants = checkpoints.read_model(checkpoint)
-        return cls(record, params, constants, backbone)
+        return cls(*saved.read_policy(source), backbone)
 
     def fork(self) -> Self:
         """Another policy with an episode of its own, sharing this one's weights and compiled code."""
@@ -78,57 +58,62 @@ class Policy:
         twin.reset()
         return twin
 
+    def with_lenses(self, distortions: Mapping[str, list[float] | None]) -> Self:
+        """For cameras, by name, whose lenses are not those of the demonstrations."""
+        record = copy.deepcopy(self.record)
+        for camera in record["spec"]["cameras"]:
+            camera["distortion"] = distortions.get(camera["name"], camera.get("distortion"))
+        return type(self)(record, *self._weights[1:], backbone=self.config.backbone.name)  # type: ignore[misc]
+
     def reset(self, seed: int = 0) -> None:
         """Starts an episode. Its sampling noise follows from `seed` and the run's own seed."""
         self._memory, self._seed, self._calls = self._initial_memory, seed, 0
 
     def example_observation(self) -> dict[str, np.ndarray]:
-        blank = {key: np.zeros(shape, dtype) for key, (shape, dtype) in self._inputs.items()}
+        blank = {key: np.zeros(shape, dtype) for key, (shape, dtype) in self.inputs.items()}
         return blank | {key: np.array(self.record["example"][key], np.float32) for key in self.method.array_keys}
 
-    def infer(self, observation: Mapping[str, Any]) -> dict[str, Float[np.ndarray, "horizon action"]]:
-        counters = np.array([self._seed, self._calls], np.uint32)
-        actions, self._memory = self._act(self._weights, self._memory, self._checked(observation), counters)
-        self._calls += 1
-        return {"actions": np.clip(actions, self.method.actions.low, self.method.actions.high, dtype=np.float32)}
+    def infer(self, observation: Mapping[str, Any]) -> dict[str, Chunk]:
+        batch = {key: value[None] for key, value in self._checked(observation).items()}
+        return {"actions": self.infer_together([self], batch)[0]}
+
+    def infer_together(
+        self, forks: Sequence["Policy | None"], observations: Mapping[str, Any]
+    ) -> Float[np.ndarray, "forks horizon action"]:
+        """One compiled call for several episodes. `observations` have a row for each, and may lie on the device.
+
+        Rows whose fork is None are skipped, which keeps the batch's shape, and so its program, the same.
+        """
+        stand_ins = [fork or self for fork in forks]
+        memories = jax.tree.map(lambda *rows: np.stack(rows), *(fork._memory for fork in stand_ins))
+        counters = np.array([[self.config.seed, fork._seed, fork._calls] for fork in stand_ins], np.uint32)
+        asked, wanted = np.array([fork is not None for fork in forks]), {key: observations[key] for key in self.inputs}
+        actions, memories = jax.device_get(self._program.act(self._weights, memories, wanted, counters, asked))
+        if not np.isfinite(actions[asked]).all():
+            raise UserError(
+                "The observation leads to actions that are not finite. Check its calibration and its units."
+            )
+        for row, fork in enumerate(forks):
+            if fork:
+                fork._memory, fork._calls = jax.tree.map(lambda x, row=row: x[row], memories), fork._calls + 1
+        return np.clip(actions, self.method.actions.low, self.method.actions.high, dtype=np.float32)
 
     def landmarks(self, observation: Mapping[str, Any]) -> dict[str, Float[np.ndarray, "groups points 2"]]:
         """The keypoints or anchors in each camera's pixels, NaN where there are none. Leaves the episode as it is."""
-        return jax.device_get(self._landmarks(self._weights, self._memory, self._checked(observation)))
+        return jax.device_get(self._program.landmarks(self._weights, self._memory, self._checked(observation)))
+
+    def checked(self, key: str, value: Any) -> np.ndarray:
+        (shape, dtype), value = self.inputs[key], np.asarray(value)
+        right_type = value.dtype == dtype if dtype == "uint8" else value.dtype.kind in "fiu"
+        if value.shape != shape or not right_type:
+            raise UserError(f"{key} is {value.dtype} of shape {value.shape}. Pass {dtype} of shape {shape}.")
+        if dtype != "uint8" and not (np.abs(value.astype(float)) <= np.finfo(np.float32).max).all():
+            raise UserError(f"{key} holds a value that is not finite. Check the sensor that it comes from.")
+        if key == GRIPPER_POSE and abs(np.linalg.norm(value[3:]) - 1) > 0.01:
+            raise UserError(f"{GRIPPER_POSE} does not end in a unit quaternion. Pass x, y, z, qw, qx, qy, qz.")
+        return value.astype(dtype, copy=False)
 
     def _checked(self, observation: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        if missing := [key for key in self._inputs if key not in observation]:
-            raise UserError(f"The observation lacks {missing}. This policy expects the keys {list(self._inputs)}.")
-        checked = {}
-        for key, (shape, dtype) in self._inputs.items():
-            value = np.asarray(observation[key])
-            right_type = value.dtype == dtype if dtype == "uint8" else value.dtype.kind in "fiu"
-            if value.shape != shape or not right_type:
-                raise UserError(f"{key} is {value.dtype} of shape {value.shape}. Pass {dtype} of shape {shape}.")
-            checked[key] = value.astype(dtype, copy=False)
-            if dtype != "uint8" and not np.isfinite(checked[key]).all():
-                raise UserError(f"{key} holds a value that is not finite. Check the sensor that it comes from.")
-        if GRIPPER_POSE in checked and abs(np.linalg.norm(checked[GRIPPER_POSE][3:]) - 1) > 0.01:
-            raise UserError(f"{GRIPPER_POSE} does not end in a unit quaternion. Pass x, y, z, qw, qx, qy, qz.")
-        return checked
-
-    def _features(self, backbone_params: Any, observation: Observation) -> dict[str, Any]:
-        """Cameras of one size share a batch."""
-        features: dict[str, Any] = {}
-        for size in {(camera.height, camera.width) for camera in self.spec.cameras}:
-            names = [camera.name for camera in self.spec.cameras if (camera.height, camera.width) == size]
-            images = jax.numpy.stack([observation[name] for name in names])
-            encoded = encode(self._backbone.model, self._backbone.image_size, backbone_params, images)
-            features.update(zip(names, encoded, strict=True))
-        return features
-
-    def _traced_act(self, weights: Any, memory: Any, observation: Observation, counters: Array) -> tuple[Array, Any]:
-        backbone_params, params, constants = weights
-        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(self.config.seed), counters[0]), counters[1])
-        features = functools.partial(self._features, backbone_params, observation)
-        return self.method.act(params, constants, memory, observation, features, key)
-
-    def _traced_landmarks(self, weights: Any, memory: Any, observation: Observation) -> dict[str, Array]:
-        backbone_params, params, constants = weights
-        features = functools.partial(self._features, backbone_params, observation)
-        return self.method.landmarks(params, constants, memory, observation, features)
+        if missing := [key for key in self.inputs if key not in observation]:
+            raise UserError(f"The observation lacks {missing}. This policy expects the keys {list(self.inputs)}.")
+        return {key: self.checked(key, observation[key]) for key in self.inputs}

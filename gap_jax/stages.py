@@ -9,7 +9,7 @@ from typing import Any
 
 from data_pipelines import rlds, storage
 from data_pipelines.errors import UserError
-from gap_jax import hosts, run_folder
+from gap_jax import hosts, run_folder, saved
 from gap_jax.adapters.pretraining import init_adapters, pretrain
 from gap_jax.backbones.backbone import Backbone
 from gap_jax.config import to_json
@@ -34,8 +34,11 @@ def starting_adapters(config: Any, folders: list[Path], backbone: Backbone, came
         return functools.partial(init_adapters, config, backbone.feature_shape)
     adapters, log = pretrain(config, backbone)
     for folder in [] if hosts.number() else folders:
-        # A run keeps its own copy of the curve, so that its report outlives the cache.
+        # A run keeps its own copies, so that they outlive the cache.
         storage.write_bytes(folder / run_folder.STAGES / "pre-training" / "metrics.jsonl", log.read_bytes())
+        sizes = {name: config.adapter[name] for name in ("width", "bottleneck", "keypoints")}
+        identity = {"backbone": config.backbone.to_dict(), "backbone_sha256": backbone.weights_digest}
+        saved.write_tensors(folder / saved.ADAPTER, adapters, sizes | identity)
     adapters = hosts.from_first(adapters)
     return lambda key: adapters
 

@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 import json
+import os
 import re
 import shutil
+from pathlib import Path
 
 import av
 import jax
@@ -18,10 +20,10 @@ from gap_jax import sources
 from gap_jax.cli import main
 from gap_jax.evaluation import evaluate as evaluation
 from gap_jax.evaluation.protocol import Protocol
+from gap_jax.evaluation.rollouts import rollouts
 from gap_jax.evaluation.statistics import wilson_interval
-from gap_jax.sim.remote import RemoteEnvironment, Simulators
 from gap_jax.sim.renderer import BACKEND_VARIABLE, renderer_variables
-from gap_jax.sim.workers import simulator_workers
+from gap_jax.sim.scenes import Simulators, WorkerScenes
 
 PROTOCOL = Protocol(episodes=12, first_seed=500, max_steps=9, shift="none", num_envs=1, videos=0)
 
@@ -93,15 +95,15 @@ def test_scenes_and_records_depend_neither_on_the_number_of_environments_nor_on_
         evaluate(policy, dataclasses.replace(PROTOCOL, num_envs=num_envs), tmp_path / str(num_envs))
         return storage.read_json_lines(tmp_path / str(num_envs) / "episodes.jsonl")
 
-    rollout, played = evaluation.rollout, []
+    start, played = WorkerScenes.start, []
 
-    def interrupted(policy, environment, seed, max_steps):
-        played.append(seed)
-        if seed >= 505 and stop:
+    def interrupted(scenes, seeds):
+        played.extend(seeds.values())
+        if max(played) >= 505 and stop:
             raise KeyboardInterrupt
-        return rollout(policy, environment, seed, max_steps)
+        start(scenes, seeds)
 
-    monkeypatch.setattr(evaluation, "rollout", interrupted)
+    monkeypatch.setattr(WorkerScenes, "start", interrupted)
     stop = True
     with pytest.raises(KeyboardInterrupt):
         records(1)
@@ -109,23 +111,43 @@ def test_scenes_and_records_depend_neither_on_the_number_of_environments_nor_on_
     stop = False
     alone = records(1)
     assert played.count(500) == 1 and len({row["start"] for row in alone}) == 12
-    assert records(4) == records(5) == alone
+    assert records(2) == records(5) == alone
 
 
 @pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a GPU")
 def test_inference_and_rendering_alternate_on_one_gpu(policy):
     assert jax.default_backend() == "gpu" and renderer_variables()[BACKEND_VARIABLE] == "cuda"
-    with simulator_workers(1) as worker:
-        environment = RemoteEnvironment(worker, policy.spec.environment)
-        observation = environment.start(0)
-        for _ in range(50):
-            (observation,) = environment.execute(policy.infer(observation)["actions"][:1], 1).observations
-            assert observation["image"].std() > 1
+    with Simulators() as simulators, simulators.scenes(policy.spec.environment, 1) as scenes:
+        frames = []
+        list(rollouts(policy, scenes, [0], 100, film=lambda *shot: frames.append(shot[2]["image"])))
+    assert len(frames) == 51 and min(frame.std() for frame in frames) > 1
+
+
+@pytest.mark.parametrize(("backend", "count"), [("physx_cpu", 1), ("physx_cuda", 3)])
+def test_batched_scenes_start_as_single_ones_do_and_hand_their_frames_to_jax(run, python, backend, count):
+    if backend == "physx_cuda" and not shutil.which("nvidia-smi"):
+        pytest.skip("needs a GPU")
+    python(Path(__file__).with_name("parallel_job.py"), run, backend, count)
+
+
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="needs a machine without a GPU")
+def test_physics_is_never_switched_silently(policy, evaluate, tmp_path):
+    from_gpu = policy.fork()
+    from_gpu.spec = dataclasses.replace(
+        policy.spec, environment=dataclasses.replace(policy.spec.environment, backend="physx_cuda")
+    )
+    protocol = dataclasses.replace(PROTOCOL, episodes=1, backend="physx_cpu", success_at_end=True)
+    results = evaluate(from_gpu, protocol, tmp_path / "asked")
+    assert (results["backend"], results["success_at_end"]) == ("physx_cpu", 0)
+    assert results["mismatches"] == ["environment.backend: 'physx_cuda' there, 'physx_cpu' now"]
+    with pytest.raises(UserError, match="--backend=physx_cpu"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "environ", os.environ.copy())
+        evaluate(from_gpu, PROTOCOL, tmp_path / "unasked")
 
 
 def test_other_scenes_never_overwrite_a_result(run, refused, tmp_path):
     own = (run / "results.json").read_bytes()
-    assert main(["eval", str(run), "--episodes=1", "--videos=0"]) == 0
+    assert "no trained policy" in refused("eval", tmp_path, run, "--episodes=1", "--videos=0")  # and goes on
     assert storage.read_json(run / "evaluations" / "episodes1" / "results.json")["episodes"] == 1
     assert "another policy or other scenes" in refused("eval", run, "--out", run / "evaluations" / "episodes1")
     assert "Scene 0 is both" in refused("eval", run, "--first_seed=0", "--out", tmp_path)

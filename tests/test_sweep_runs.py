@@ -16,7 +16,7 @@ import jax
 import numpy as np
 import portpicker
 import pytest
-from etils.epath import backend
+from etils.epath import backend, gpath
 from fsspec.implementations.local import LocalFileSystem
 from tensorboardX.proto.event_pb2 import Event
 
@@ -118,6 +118,7 @@ def bucket(tmp_path, monkeypatch):
         def _strip_protocol(cls, path):
             return super()._strip_protocol(str(path).replace("gs://lab", str(tmp_path / "bucket")))
 
+    monkeypatch.setattr(gpath, "_is_tf_installed", lambda: False)  # or TensorFlow's client would go to Google's
     real = backend.fsspec_backend._get_filesystem
     monkeypatch.setattr(
         backend.fsspec_backend, "_get_filesystem", lambda name: Bucket(auto_mkdir=True) if name == "gcs" else real(name)

@@ -11,7 +11,7 @@ from data_pipelines.table import Column
 from gap_jax.heads.diffusion import Diffusion
 from gap_jax.training import loop
 from gap_jax.training.log import MetricsLog
-from gap_jax.training.step import Settings
+from gap_jax.training.step import Objective, Settings
 
 SETTINGS = Settings(steps=20, batch_size=16, learning_rate=1e-2, checkpoint_every=7)
 
@@ -23,7 +23,7 @@ def objective():
     def loss(params, constants, batch, key):
         return head.loss(params["head"], key, batch["x"] * constants["scale"], batch["y"]), {}
 
-    return loop.Objective(table, lambda key: {"head": head.init(key, 3)}, loss, {"scale": np.full(3, 2.0)})
+    return Objective(table, lambda key: {"head": head.init(key, 3)}, loss, {"scale": np.full(3, 2.0)})
 
 
 def member(folder, seed=0, make_objective=objective, **changes):

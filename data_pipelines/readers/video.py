@@ -1,7 +1,9 @@
 """Frames of a video file at given times."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -10,10 +12,9 @@ from data_pipelines.errors import Damaged
 from data_pipelines.pictures import require_size
 
 
-def frames_at(
-    path: Path, times: Float[np.ndarray, " steps"], tolerance: float, exact: bool = False
-) -> Iterator[UInt8[np.ndarray, "height width 3"]]:
-    """The first frame within `tolerance` seconds of each time. If `exact`, the file must hold no others."""
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The container and its video stream."""
     import av
 
     if not path.is_file():
@@ -21,20 +22,29 @@ def frames_at(
     try:
         # Opened here, so that FFmpeg cannot take the file for a playlist of other files or addresses.
         with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
-            stream, step = container.streams.video[0], 0
-            require_size(stream.width, stream.height)
-            if exact and stream.frames not in (0, len(times)):
-                raise Damaged(f"its video {path} has {stream.frames} frames for {len(times)} rows")
-            assert stream.time_base is not None
-            if times[0] > tolerance:
-                container.seek(int((times[0] - tolerance) / stream.time_base), stream=stream)
-            for frame in container.decode(stream):
-                if frame.is_corrupt or frame.time > times[step] + tolerance:
-                    break
-                if frame.time >= times[step] - tolerance:
-                    yield frame.to_ndarray(format="rgb24")
-                    if (step := step + 1) == len(times):
-                        return
+            if not container.streams.video:
+                raise Damaged(f"its video {path} holds no frames")
+            require_size((stream := container.streams.video[0]).width, stream.height)
+            yield container, stream
     except av.FFmpegError as error:
         raise Damaged(f"its video {path} cannot be decoded ({error.strerror})") from None
+
+
+def frames_at(
+    path: Path, times: Float[np.ndarray, " steps"], tolerance: float, exact: bool = False
+) -> Iterator[UInt8[np.ndarray, "height width 3"]]:
+    """The first frame within `tolerance` seconds of each time. If `exact`, the file must hold no others."""
+    step = 0
+    with opened(path) as (container, stream):
+        if exact and stream.frames not in (0, len(times)):
+            raise Damaged(f"its video {path} has {stream.frames} frames for {len(times)} rows")
+        if times[0] > tolerance:
+            container.seek(int((times[0] - tolerance) / stream.time_base), stream=stream)
+        for frame in container.decode(stream):
+            if frame.is_corrupt or frame.time > times[step] + tolerance:
+                break
+            if frame.time >= times[step] - tolerance:
+                yield frame.to_ndarray(format="rgb24")
+                if (step := step + 1) == len(times):
+                    return
     raise Damaged(f"its video {path} has no frame at {times[step]:.3f} s, for step {step}")

@@ -1,5 +1,7 @@
 """GAP's adapter: convolutions over frozen features, then a spatial softmax."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -37,3 +39,7 @@ class KeypointAdapter(nn.Module):
     def __call__(self, features: PackedFeatures) -> Float[Array, "b keypoints 2"]:
         hidden = Trunk(self.width, self.bottleneck, name="trunk")(features)
         return spatial_softmax(Pointwise(self.keypoints, name="maps")(hidden))
+
+
+def make_adapter(config: Any) -> KeypointAdapter:
+    return KeypointAdapter(config.adapter.width, config.adapter.bottleneck, sum(config.adapter.keypoints))

@@ -12,18 +12,14 @@ from data_pipelines.progress import tracked
 from data_pipelines.table import join
 from gap_jax import sources
 from gap_jax.adapters.gap_losses import gap_losses, mask_moments
-from gap_jax.adapters.keypoints import KeypointAdapter
+from gap_jax.adapters.keypoints import make_adapter
 from gap_jax.backbones.backbone import Backbone
 from gap_jax.backbones.feature_cache import cached_features
-from gap_jax.training.loop import Member, Objective, fit
-from gap_jax.training.step import Batch, Metrics, Settings
+from gap_jax.training.loop import Member, fit
+from gap_jax.training.step import Batch, Metrics, Objective, Settings
 
 RECIPE_VERSION = 1  # part of the cache key: raise it when the same config would give another adapter
 MOUNTS = ("fixed", "wrist")
-
-
-def make_adapter(config: Any) -> KeypointAdapter:
-    return KeypointAdapter(config.adapter.width, config.adapter.bottleneck, sum(config.adapter.keypoints))
 
 
 def init_adapters(config: Any, feature_shape: tuple[int, ...], key: Array) -> dict[str, Any]:

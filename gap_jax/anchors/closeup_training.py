@@ -14,8 +14,7 @@ from data_pipelines.table import Table
 from gap_jax.anchors.closeups import SIZE, UNIT, CloseUpNetwork, Gaze, Sighting, close_up, sample_offsets
 from gap_jax.anchors.priors import Priors
 from gap_jax.geometry import View
-from gap_jax.training.loop import Objective
-from gap_jax.training.step import Batch, Metrics
+from gap_jax.training.step import Batch, Metrics, Objective
 
 LOOKS = 4  # at each frame
 NEAR, FAR = 0.033, 0.045  # metres from the middle within which an anchor must be found, and beyond which it must not

@@ -15,8 +15,7 @@ from gap_jax.adapters.keypoints import Trunk
 from gap_jax.backbones.backbone import PackedFeatures
 from gap_jax.geometry import View
 from gap_jax.layers import Pointwise
-from gap_jax.training.loop import Objective
-from gap_jax.training.step import Batch, Metrics
+from gap_jax.training.step import Batch, Metrics, Objective
 
 FLOOR = 0.1  # the least that a camera can say for a place: it may be occluded, or the heatmap wrong
 PLAUSIBLE_SHARE = 0.25  # of an image's cells, which is what a cell's probability is compared with

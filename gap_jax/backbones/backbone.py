@@ -52,6 +52,13 @@ class Backbone:
         self.image_size = image_size
         self.weights_digest = dinov2_weights.digest(self.folder)
 
+    def require_weights(self, sha256: str) -> None:
+        if self.weights_digest != sha256:
+            raise UserError(
+                f"The weights in {self.folder} are not those that this policy was trained on (SHA-256 "
+                f"{self.weights_digest}, not {sha256}). Restore the original file."
+            )
+
     @property
     def feature_shape(self) -> tuple[int, int, int]:
         grid = self.image_size // self.model.patch

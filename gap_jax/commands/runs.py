@@ -2,10 +2,14 @@
 
 import argparse
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
+from data_pipelines.errors import UserError
+
 DEFAULT_CONFIG = "gap3d"
+BACKBONE_HELP = "where the backbone's weights are, if not where they were in training"
 STAGES = {
     "run": "every stage: data, proxy, pre-training, training, evaluation and report",
     "collect": "stop after recording, replaying or converting the demonstrations",
@@ -15,7 +19,7 @@ STAGES = {
 EVALUATION_FLAGS = {
     "episodes": (int, "how many scenes"),
     "first_seed": (int, "scene i has the seed first_seed + i"),
-    "num_envs": (int, "simulator processes; the score does not depend on it"),
+    "num_envs": (int, "scenes at once; the score does not depend on it"),
     "max_steps": (int, "the step limit of a rollout"),
     "shift": (str, "the domain shift"),
     "videos": (int, "how many successes, and how many failures, to film"),
@@ -63,6 +67,12 @@ def print_score(report: Path) -> None:
         print(
             f"Success {results['success_once']:.2f} on {results['episodes']} scenes (95% interval {low:.2f} to {high:.2f})"
         )
+        if "success_at_end" in results:
+            print(
+                "At the last step {:.2f} ({:.2f} to {:.2f})".format(
+                    results["success_at_end"], *results["success_at_end_interval"]
+                )
+            )
     elif results["episodes"]:
         print(
             f"Action error {results['action_error']:.3g} on {results['episodes']} held-out episodes "
@@ -82,14 +92,37 @@ def run(arguments: argparse.Namespace) -> None:
     (print_score if arguments.command == "run" else print)(product)
 
 
-def evaluate(arguments: argparse.Namespace) -> None:
+def run_folders(folder: Path) -> list[Path]:
+    from gap_jax.sweeps.plan import PLAN, RUNS, Plan
+
+    return [folder / RUNS / run.name for run in Plan.read(folder).runs] if (folder / PLAN).exists() else [folder]
+
+
+def evaluate(arguments: argparse.Namespace) -> int:
+    """One run that cannot be evaluated does not hold up the others."""
     from gap_jax.pipeline import evaluate_run
-    from gap_jax.sim.remote import Simulators
+    from gap_jax.reports.sweep_report import write_sweep_report
+    from gap_jax.sim.scenes import Simulators
 
     settings = {name: value for name in EVALUATION_FLAGS if (value := getattr(arguments, name)) is not None}
-    settings["allow_mismatch"] = arguments.allow_mismatch
+    settings |= {name: getattr(arguments, name) for name in ("allow_mismatch", "success_at_end", "backend")}
+    runs = {given: run_folders(given) for given in arguments.folders}
+    folders, failures = [folder for own in runs.values() for folder in own], 0
+    if arguments.out and len({folder.name for folder in folders}) < len(folders):
+        raise UserError("Two of the runs have the same name, and --out has a folder for each name. Leave it out.")
     with Simulators() as simulators:
-        print_score(evaluate_run(arguments.folder, settings, arguments.out, arguments.backbone, simulators))
+        for folder in folders:
+            out = arguments.out and (arguments.out / folder.name if len(folders) > 1 else arguments.out)
+            try:
+                print_score(evaluate_run(folder, settings, out, arguments.backbone, simulators))
+            except UserError as error:
+                if len(folders) == 1:
+                    raise
+                print(f"Error: {folder}: {error}", file=sys.stderr)
+                failures += 1
+    for sweep in (given for given, own in runs.items() if own != [given]):
+        write_sweep_report(sweep)
+    return int(bool(failures))
 
 
 def report(arguments: argparse.Namespace) -> None:
@@ -122,11 +155,15 @@ def register(add_command: Any) -> None:
         add_config(command := add_command(name, summary, run))
         command.add_argument("--workdir", type=folder_argument, help="the run's folder; by default one under runs/")
         add_training_flags(command, several_hosts=name == "train")
-    command = add_command("eval", "evaluate a trained run; defaults are its own settings", evaluate)
-    command.add_argument("folder", type=folder_argument, metavar="DIR")
+    command = add_command("eval", "evaluate trained runs or sweeps; defaults are each run's own settings", evaluate)
+    command.add_argument("folders", type=folder_argument, metavar="DIR", nargs="+")
+    command.add_argument(
+        "--success_at_end", action="store_true", help="play on to the limit, and also score the last step"
+    )
+    command.add_argument("--backend", choices=("physx_cpu", "physx_cuda"), help="other physics than the data's")
     for name, (kind, summary) in EVALUATION_FLAGS.items():
         command.add_argument(f"--{name}", type=kind, help=summary)
-    command.add_argument("--backbone", help="where the backbone's weights are, if not where they were in training")
+    command.add_argument("--backbone", help=BACKBONE_HELP)
     command.add_argument("--out", type=Path, help="the folder for results.json and the rest")
     command.add_argument(
         "--allow_mismatch", action="store_true", help="accept a simulator that differs from the data's"

@@ -37,6 +37,8 @@ class Protocol:
     num_envs: int
     videos: int  # of successes, and as many of failures
     allow_mismatch: bool = False
+    success_at_end: bool = False
+    backend: str | None = None  # the data's, unless the user names another
 
     @classmethod
     def of(cls, config: Any) -> Self:
@@ -49,7 +51,10 @@ class Protocol:
     @property
     def scoring(self) -> dict[str, Any]:
         """The fields that the score depends on."""
-        return {name: getattr(self, name) for name in ("episodes", "first_seed", "max_steps", "shift")}
+        return {
+            name: getattr(self, name)
+            for name in ("episodes", "first_seed", "max_steps", "shift", "success_at_end", "backend")
+        }
 
     def require_unseen(self, demonstrations: list[dict[str, Any]]) -> None:
         seeds = [entry["scene_seed"] for entry in demonstrations if entry["scene_seed"] is not None]
@@ -70,10 +75,11 @@ class Protocol:
         """How the live environment differs from the data's, if that is allowed."""
         wanted, found = interface(recorded, array_keys), interface(live, array_keys)
         changed = differences(wanted, {field: found.get(field) for field in wanted})
-        if changed and not self.allow_mismatch:
+        unasked = [change for change in changed if not (self.backend and change.startswith("environment.backend"))]
+        if unasked and not self.allow_mismatch:
             raise UserError(
                 "The environment differs from the one that the demonstrations came from:\n  "
-                + "\n  ".join(changed)
+                + "\n  ".join(unasked)
                 + "\n"
                 "Restore it, or run `gap-jax eval --allow_mismatch`, which notes the differences in the results."
             )

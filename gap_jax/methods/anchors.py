@@ -21,8 +21,7 @@ from gap_jax.backbones.feature_cache import cached_features
 from gap_jax.geometry import View
 from gap_jax.methods.base import Features, Method, Observation, Training
 from gap_jax.normalisation import Range, denormalise, normalise
-from gap_jax.training.loop import Objective
-from gap_jax.training.step import Batch, Metrics
+from gap_jax.training.step import Batch, Metrics, Objective
 
 HEADROOM = 1.3  # corrections make actions larger than any in the demonstrations
 LEAST_TURN_SPAN = 0.3  # of the controller's limit

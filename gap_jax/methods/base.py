@@ -14,7 +14,7 @@ from data_pipelines.episode import DatasetSpec, Episode
 from data_pipelines.errors import UserError
 from gap_jax.backbones.backbone import Backbone, PackedFeatures
 from gap_jax.heads.diffusion import Diffusion
-from gap_jax.training.loop import Objective
+from gap_jax.training.step import Objective
 
 Built = TypeVar("Built")
 Observation = dict[str, Array]

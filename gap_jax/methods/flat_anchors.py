@@ -14,8 +14,7 @@ from gap_jax import geometry
 from gap_jax.anchors.demonstrations import Demonstrations
 from gap_jax.methods.base import Training
 from gap_jax.methods.keypoints import KeypointMethod
-from gap_jax.training.loop import Objective
-from gap_jax.training.step import Batch, Metrics
+from gap_jax.training.step import Batch, Metrics, Objective
 
 LABEL_WEIGHT = 0.1
 

@@ -14,12 +14,11 @@ from data_pipelines.errors import UserError
 from data_pipelines.progress import tracked
 from data_pipelines.table import Table, join
 from gap_jax import geometry, heading
-from gap_jax.adapters.pretraining import make_adapter
+from gap_jax.adapters.keypoints import make_adapter
 from gap_jax.backbones.feature_cache import cached_features
 from gap_jax.methods.base import Features, Method, Observation, Training
 from gap_jax.normalisation import denormalise, fit_range, normalise
-from gap_jax.training.loop import Objective
-from gap_jax.training.step import Batch, Metrics
+from gap_jax.training.step import Batch, Metrics, Objective
 
 
 class KeypointMethod(Method):

@@ -1,6 +1,8 @@
 """Rollout videos and stills, with the policy's keypoints or anchors drawn on them."""
 
 import io
+from collections.abc import Iterable
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +18,11 @@ STILLS = 4
 COLOURS = ["#00e5ff", "#ffee00", "#ff5cf4", "#ffffff", "#8c9eff", "#b2ff59"]
 
 
-def draw(image: UInt8[np.ndarray, "height width 3"], landmarks: Float[np.ndarray, "groups points 2"]) -> Image.Image:
-    scale = HEIGHT / len(image)
-    picture = Image.fromarray(image).resize((2 * round(image.shape[1] * scale / 2), HEIGHT))  # H.264 needs even sides
+def draw(
+    image: UInt8[np.ndarray, "height width 3"], landmarks: Iterable[Float[np.ndarray, "points 2"]], height: int = HEIGHT
+) -> Image.Image:
+    scale = height / len(image)
+    picture = Image.fromarray(image).resize((2 * round(image.shape[1] * scale / 2), height))  # H.264 needs even sides
     pen = ImageDraw.Draw(picture)
     for group, points in enumerate(landmarks):
         for x, y in (points[np.isfinite(points).all(-1)] + 0.5) * scale:
@@ -26,14 +30,15 @@ def draw(image: UInt8[np.ndarray, "height width 3"], landmarks: Float[np.ndarray
     return picture
 
 
-def encode_video(frames: list[np.ndarray], frames_per_second: int) -> bytes:
+def encode_video(frames: Iterable[np.ndarray], frames_per_second: int | Fraction) -> bytes:
     import av
 
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate=frames_per_second, options={"crf": "27", "preset": "veryfast"})
-        stream.height, stream.width = frames[0].shape[:2]
-        for frame in frames:
+        for number, frame in enumerate(frames):
+            if not number:
+                stream.height, stream.width = frame.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())
     return buffer.getvalue()

@@ -11,6 +11,7 @@ from data_pipelines.episode import DatasetSpec, EnvironmentSpec
 from data_pipelines.errors import UserError
 
 SIMULATORS = ("maniskill",)
+CPU_PHYSICS, GPU_PHYSICS = "physx_cpu", "physx_cuda"
 Observation = dict[str, np.ndarray]
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from data_pipelines.errors import UserError, explain
 from data_pipelines.progress import say
 from gap_jax import hosts, pipeline, sources
-from gap_jax.sim.remote import Simulators
+from gap_jax.sim.scenes import Simulators
 from gap_jax.sweeps.jobs import EVALUATE, PREPARE
 from gap_jax.sweeps.plan import RUNS, Plan, Planned
 from gap_jax.sweeps.state import failure_path, record_failure

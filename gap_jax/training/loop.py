@@ -11,7 +11,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from data_pipelines import buckets
 from data_pipelines.batches import Share
@@ -22,20 +21,11 @@ from data_pipelines.table import Table, concatenate, length, split_by_size
 from gap_jax import hosts
 from gap_jax.training import checkpoints
 from gap_jax.training.log import MetricsLog, Sink
-from gap_jax.training.step import Given, Loss, Settings, Trainer, TrainState, make_mesh
+from gap_jax.training.step import Given, Objective, Settings, Trainer, TrainState, make_mesh
 
 MAX_STEPS_A_CALL = 50
 MAX_STREAMED_BYTES_A_CALL = 64e6
 LOG_EVERY = 50
-
-
-@dataclasses.dataclass(frozen=True)
-class Objective:
-    table: Table
-    init: Callable[[Array], Any]
-    loss: Loss
-    constants: Any = dataclasses.field(default_factory=dict)  # not trained, but passed to the loss and saved
-    rate_scales: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,6 +12,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
+from data_pipelines.table import Table
 from gap_jax.runtime import over_first_axis
 
 Batch = dict[str, Array]
@@ -31,6 +32,15 @@ class Settings:
     ema: bool = True
     checkpoint_every: int = 1000
     device_data_gb: float = 2.5  # larger columns stream from disk
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    table: Table
+    init: Callable[[Array], Any]
+    loss: Loss
+    constants: Any = dataclasses.field(default_factory=dict)  # not trained, but passed to the loss and saved
+    rate_scales: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
 class TrainState(NamedTuple):

@@ -1,0 +1,68 @@
+"""A policy's compiled code: frames to a chunk, for a batch of episodes. Policies that differ only in weights share it."""
+
+import functools
+import json
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+from ml_collections import ConfigDict
+
+from data_pipelines.episode import DatasetSpec
+from data_pipelines.records import flatten, nest
+from gap_jax.backbones.backbone import Backbone, encode
+from gap_jax.methods.base import Observation, make_method
+from gap_jax.runtime import over_first_axis
+
+ONLY_IN_TRAINING = ("seed", "train.", "pretrain.", "proxy.", "eval.", "data.path", "data.num_demos", "augment.")
+
+
+class Program:
+    def __init__(self, config: Any, spec: DatasetSpec):
+        self.spec, self.method, self.backbone = spec, make_method(config, spec), Backbone(**config.backbone)
+        self.act, self.landmarks = jax.jit(self._act), jax.jit(self._landmarks)
+
+    def features(self, backbone_params: Any, observation: Observation) -> dict[str, Any]:
+        """Cameras of one size share a batch."""
+        features: dict[str, Any] = {}
+        for size in sorted({(camera.height, camera.width) for camera in self.spec.cameras}):
+            names = [camera.name for camera in self.spec.cameras if (camera.height, camera.width) == size]
+            images = jnp.stack([observation[name] for name in names])
+            encoded = encode(self.backbone.model, self.backbone.image_size, backbone_params, images)
+            features.update(zip(names, encoded, strict=True))
+        return features
+
+    def _act(
+        self, weights: Any, memories: Any, observations: Observation, counters: Array, asked: Array
+    ) -> tuple[Array, Any]:
+        """All but `weights` have a row for each episode. Its noise follows from its `counters` alone."""
+        backbone_params, params, constants = weights
+
+        def act(memory: Any, observation: Observation, counters: Array) -> tuple[Array, Any]:
+            key = jax.random.fold_in(jax.random.fold_in(jax.random.key(counters[0]), counters[1]), counters[2])
+            features = functools.partial(self.features, backbone_params, observation)
+            return self.method.act(params, constants, memory, observation, features, key)
+
+        def rest(memory: Any, *_: Any) -> tuple[Array, Any]:
+            return jnp.zeros((self.method.config.head.horizon, self.method.actions.size)), memory
+
+        return over_first_axis(
+            lambda row: jax.lax.cond(row[0], act, rest, *row[1:]), (asked, memories, observations, counters)
+        )
+
+    def _landmarks(self, weights: Any, memory: Any, observation: Observation) -> dict[str, Array]:
+        backbone_params, params, constants = weights
+        features = functools.partial(self.features, backbone_params, observation)
+        return self.method.landmarks(params, constants, memory, observation, features)
+
+
+@functools.lru_cache(maxsize=4)
+def compiled(description: str) -> Program:
+    config, spec, _ = json.loads(description)
+    return Program(ConfigDict(config), DatasetSpec.from_json(spec))
+
+
+def shared_program(config: Any, spec: DatasetSpec, backbone_sha256: str) -> Program:
+    acting = {field: value for field, value in flatten(config.to_dict()) if not field.startswith(ONLY_IN_TRAINING)}
+    return compiled(json.dumps([nest(acting), spec.to_json(), backbone_sha256]))

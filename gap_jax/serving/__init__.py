@@ -1,0 +1,1 @@
+"""The policy server: openpi's websocket protocol, and what stands between a client and the policy."""
