@@ -58,7 +58,7 @@ def numbers(fields: dict[str, Any], name: str, counts: tuple[int, ...]) -> Float
     value = fields[name]
     value = value.get("data") if isinstance(value, dict) else value  # a matrix as OpenCV and ROS write it
     rows = value if isinstance(value, list) else [value]
-    texts = [text for row in rows for text in (row if isinstance(row, list) else [row])]
+    texts: list[Any] = [text for row in rows for text in (row if isinstance(row, list) else [row])]
     if len(texts) not in counts:
         wanted = " or ".join(map(str, counts))
         raise ValueError(

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -94,8 +94,8 @@ def stage(folder: Path, mapping: Mapping, name: str, read: Callable[[], RawEpiso
         return {"entry": {"source_id": name, "reason": str(error).rstrip(".")}}
 
 
-def in_order(jobs: Iterable[Callable[[], Any]]) -> Iterator[Any]:
-    """Runs a few jobs ahead of the caller. Decoding and compression let go of the interpreter, so threads use all cores."""
+def in_order(jobs: Iterable[Callable[[], Any]]) -> Generator[Any]:
+    """Runs a few jobs ahead of the caller. Threads use all cores, since codecs let go of the interpreter."""
     running: collections.deque[Future] = collections.deque()
     with ThreadPoolExecutor(cores := storage.core_count()) as threads:
         for job in jobs:

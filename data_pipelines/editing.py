@@ -15,7 +15,7 @@ from data_pipelines.records import differences
 
 def meaning(spec: DatasetSpec) -> dict[str, Any]:
     """All that two datasets must agree on to be one."""
-    record = spec.to_json() | {"environment": None}
+    record: dict[str, Any] = spec.to_json() | {"environment": None}
     record["cameras"] = {camera["name"]: camera for camera in record["cameras"]}
     if spec.actions and not spec.actions.limits_declared:
         record["actions"] |= {"low": None, "high": None, "size": spec.actions.size}
@@ -36,7 +36,7 @@ def merge(sources: list[Path], destination: Path, overwrite: bool = False) -> rl
     if spec.actions:
         if others and spec.actions.control_mode == control_modes.UNKNOWN:
             raise UserError(
-                "What these actions mean is unknown, so they may differ. Convert each with the same --control_mode=NAME."
+                "What these actions mean is unknown and may differ. Convert each with the same --control_mode=NAME."
             )
         limits = [[dataset.spec.actions.low, dataset.spec.actions.high] for dataset in datasets if dataset.spec.actions]
         spec = dataclasses.replace(spec, actions=control_modes.with_extremes(spec.actions, limits))

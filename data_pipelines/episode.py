@@ -104,7 +104,7 @@ class DatasetSpec:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
-        parts = {
+        parts: dict[str, Any] = {
             "cameras": [Camera(**camera) for camera in record["cameras"]],
             "actions": record["actions"] and ActionSpec(**record["actions"]),
             "environment": record["environment"] and EnvironmentSpec(**record["environment"]),

@@ -163,7 +163,7 @@ class Mapping:
             cameras,
             {key: list(values.shape[1:]) for key, values in sorted(arrays.items())},
             self.action_spec(actions.shape[1]),
-            self.source.spec and self.source.spec.environment,
+            self.source.spec.environment if self.source.spec else None,
             doubles=sorted(key for key, values in arrays.items() if values.dtype == np.float64),
         )
         return episode, spec, notes

@@ -7,7 +7,7 @@ import itertools
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 
 class Conv(nn.Module):
@@ -59,3 +59,8 @@ def mish(x: Float[Array, "..."]) -> Float[Array, "..."]:
     grown = jnp.exp(jnp.minimum(x, 20))
     n = grown * (grown + 2)
     return x * n / (n + 2)
+
+
+def mean_where(values: Float[Array, "*shape"], counted: Bool[Array, "*shape"]) -> Float[Array, ""]:
+    """0 where nothing is counted."""
+    return jnp.where(counted, values, 0).sum() / jnp.maximum(counted.sum(), 1)

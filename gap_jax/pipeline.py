@@ -96,12 +96,12 @@ def learn(runs: list[Run], last_stage: str) -> tuple[Path, dict[str, UserError]]
     for run in runs:
         run_folder.require_same_data(run.folder, "fingerprint", dataset.fingerprint)
         if not hosts.number():
-            data = {"source_content": run.source_content, "fingerprint": dataset.fingerprint}
+            data: dict[str, Any] = {"source_content": run.source_content, "fingerprint": dataset.fingerprint}
             data |= {
                 "episodes": dataset.entries,
                 "held_out": demonstrations.held_out,
                 "rejected": demonstrations.left_out,
-            }  # type: ignore[dict-item]
+            }
             run_folder.write(run.folder / run_folder.CONFIG, to_json(run.config))
             run_folder.write(run.folder / run_folder.DATA, data)
     if last_stage == "collect":

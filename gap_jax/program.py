@@ -1,4 +1,4 @@
-"""A policy's compiled code: frames to a chunk, for a batch of episodes. Policies that differ only in weights share it."""
+"""A policy's compiled code: from frames to chunks, in batches. Policies that differ only in weights share it."""
 
 import functools
 import json

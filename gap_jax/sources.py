@@ -110,7 +110,7 @@ def proxy(config: Any) -> rlds.Dataset:
     if not config.proxy.path:
         if not simulator_installed():
             raise UserError(
-                'Pre-training records its proxy in ManiSkill, which is not installed. Run pip install ".[maniskill]" in '
+                'Pre-training records its proxy in ManiSkill, which is missing. Run pip install ".[maniskill]" in '
                 "a checkout, give a recorded proxy as --config.proxy.path, or skip it with --config.pretrain.steps=0."
             )
         return recording.proxy_data(config.proxy.image_size, config.proxy.episodes, config.proxy.stride)

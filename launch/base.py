@@ -51,7 +51,8 @@ def make_launcher(name: str, flags: list[str]) -> Launcher:
         field, equals, value = flag.removeprefix("--launch.").partition("=")
         if field not in types or not equals:
             raise UserError(
-                f"{name} does not take {flag}. {suggestion(field, types)}Set, as --launch.FIELD=VALUE: {', '.join(types)}."
+                f"{name} does not take {flag}. {suggestion(field, types)}"
+                f"Set, as --launch.FIELD=VALUE: {', '.join(types)}."
             )
         if types[field] is int and not (value.isdecimal() and (int(value) or field != "workers")):
             raise UserError(f"--launch.{field} is {value!r}. Give a whole number, and at least one worker.")

@@ -32,7 +32,7 @@ def default_workers() -> int:
 
 
 def places(count: int) -> list[tuple[str, ...]]:
-    """Command prefixes that give each worker its own GPU and cores. XLA's threads spin, and slow down any they share."""
+    """Command prefixes that give each worker its own GPU and cores. XLA's threads spin, so sharing is slow."""
     cores, cards = sorted(os.sched_getaffinity(0)), gpus()
     prefixes = []
     for n in range(count):

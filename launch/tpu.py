@@ -37,7 +37,8 @@ class Tpu(Launcher):
     def check(self, sweep: Path, plan: Plan) -> None:
         if missing := [name for name in REQUIRED if not getattr(self, name)]:
             raise UserError(
-                f"The tpu launcher needs {', '.join(f'--launch.{name}' for name in missing)}. docs/sweeps.md has an example."
+                f"The tpu launcher needs {', '.join(f'--launch.{name}' for name in missing)}. "
+                "docs/sweeps.md has an example."
             )
         paths = {"--workdir": [sweep], "data.path": [run.fields["data.path"] for run in plan.runs]}
         paths["proxy.path"] = [run.fields["proxy.path"] for run in plan.runs if run.fields["pretrain.steps"]]

@@ -189,3 +189,10 @@ def test_the_step_limit_follows_the_task_then_the_demonstrations_and_warns_when_
     assert (free.step_limit(200, demos), free.step_limit(None, demos), capsys.readouterr().err) == (200, 180, "")
     assert PROTOCOL.step_limit(200, demos) == 9
     assert "after 9 steps, and the median demonstration takes 60" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(
+    not os.environ.get("GAP_JAX_TEST_OPENPI"), reason="set GAP_JAX_TEST_OPENPI to a Python with openpi-client"
+)
+def test_openpis_own_client_drives_rollouts_through_the_server(run, python):
+    assert json.loads(python(Path(__file__).with_name("openpi_job.py"), run, 2, 24))["largest_difference"] == 0

@@ -63,7 +63,9 @@ class Reader:
             for path in sorted(root.glob("meta/episodes/*/*.parquet")):
                 names = [name for name in self.parquet.read_schema(path).names if not name.startswith("stats/")]
                 rows += self.parquet.read_table(path, columns=names).to_pylist()
-        self.tasks = {task["task_index"]: task.get("task", task.get("__index_level_0__")) for task in tasks}
+        self.tasks: dict[int, Any] = {
+            task["task_index"]: task.get("task", task.get("__index_level_0__")) for task in tasks
+        }
         self.listed = {int(row["episode_index"]): row for row in rows}
         self.indices = sorted({*self.listed, *self.stored_indices()})
 

@@ -47,7 +47,8 @@ def store_root(path: Path) -> Any:
     if path.is_dir():
         candidates: list[Any] = [path]
     elif path.suffix == ".zip" and zipfile.is_zipfile(path):
-        candidates = [top := zipfile.Path(path), *(child for child in top.iterdir() if child.is_dir())]
+        top = zipfile.Path(path)
+        candidates = [top, *(child for child in top.iterdir() if child.is_dir())]
     else:
         return None
     return next((root for root in candidates if (root / f"{ENDS}/").exists() and root.name != "__MACOSX"), None)
@@ -124,7 +125,8 @@ class Reader:
             self.period = round(float(np.median(np.diff(self.arrays["timestamp"][: self.edges[1]].ravel()))), 4)
         if self.videos and not (self.cameras and self.period):
             raise UserError(
-                f"{path} needs videos/EPISODE/CAMERA.mp4 beside it, and data/timestamp. Give the store itself to convert it without frames."
+                f"{path} needs videos/EPISODE/CAMERA.mp4 beside it, and data/timestamp. "
+                "Give the store itself to convert it without frames."
             )
 
     def missing_chunk(self, name: str, start: int, stop: int) -> str | None:

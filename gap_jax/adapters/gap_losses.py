@@ -5,6 +5,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from gap_jax.geometry import cell_centres
+from gap_jax.layers import mean_where
 
 Points = Float[Array, "... n 2"]
 SPREAD_RATIO = 0.8  # of the radius of a disc with the mask's area
@@ -53,6 +54,4 @@ def gap_losses(
         "spread": [spread_loss(points, areas[:, entity]) for entity, points in groups],
         "diversity": [diversity_loss(points, margin) for _, points in groups],
     }
-    in_view = areas > 0
-    count = jnp.maximum(in_view.sum(), 1)
-    return {name: jnp.where(in_view, jnp.stack(values, axis=1), 0).sum() / count for name, values in losses.items()}
+    return {name: mean_where(jnp.stack(values, axis=1), areas > 0) for name, values in losses.items()}

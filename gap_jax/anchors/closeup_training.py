@@ -14,6 +14,7 @@ from data_pipelines.table import Table
 from gap_jax.anchors.closeups import SIZE, UNIT, CloseUpNetwork, Gaze, Sighting, close_up, sample_offsets
 from gap_jax.anchors.priors import Priors
 from gap_jax.geometry import View
+from gap_jax.layers import mean_where
 from gap_jax.training.step import Batch, Metrics, Objective
 
 LOOKS = 4  # at each frame
@@ -64,19 +65,16 @@ def look(key: Array, row: Batch, camera: Camera, priors: Priors, augment: bool) 
 
 
 def sighting_losses(sighting: Sighting, looks: Batch, oriented: Array) -> Metrics:
-    def mean(values: Array, where: Array) -> Array:
-        return jnp.where(where, values, 0).sum() / jnp.maximum(where.sum(), 1)
-
     distance = jnp.linalg.norm(looks["offset"], axis=-1)
     close = looks["watched"] & looks["in_view"] & (distance < FAR)
     decided = (close & (distance < NEAR)) | (looks["watched"] & (distance >= FAR))
     miss = jnp.sqrt(((sighting.offset - looks["offset"]) ** 2).sum(-1) + 1e-8)
     return {
-        "match": mean(optax.sigmoid_binary_cross_entropy(sighting.match, close), decided),
-        "offset": mean(miss / UNIT, close),
+        "match": mean_where(optax.sigmoid_binary_cross_entropy(sighting.match, close), decided),
+        "offset": mean_where(miss / UNIT, close),
         # The error is learned from the miss, and not the other way round, or hard looks would be given up on.
-        "error": mean((jnp.log(sighting.error) - jnp.log(jax.lax.stop_gradient(miss) + 5e-4)) ** 2, close) / 10,
-        "yaw": mean(((sighting.waves - looks["waves"]) ** 2).sum(-1).mean(-1), close & oriented),
+        "error": mean_where((jnp.log(sighting.error) - jnp.log(jax.lax.stop_gradient(miss) + 5e-4)) ** 2, close) / 10,
+        "yaw": mean_where(((sighting.waves - looks["waves"]) ** 2).sum(-1).mean(-1), close & oriented),
     }
 
 

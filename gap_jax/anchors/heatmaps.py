@@ -14,7 +14,7 @@ from gap_jax import geometry
 from gap_jax.adapters.keypoints import Trunk
 from gap_jax.backbones.backbone import PackedFeatures
 from gap_jax.geometry import View
-from gap_jax.layers import Pointwise
+from gap_jax.layers import Pointwise, mean_where
 from gap_jax.training.step import Batch, Metrics, Objective
 
 FLOOR = 0.1  # the least that a camera can say for a place: it may be occluded, or the heatmap wrong
@@ -73,7 +73,7 @@ def objective(network: Heatmaps, cameras: list[Camera], adapters: Callable[[Arra
 
             log_chances = jnp.asarray(network.apply(params[camera.name], batch[camera.name]))
             surprise = -(jax.vmap(shares)(batch) * log_chances).sum(-1)
-            losses[camera.name] = (surprise * batch["watched"]).sum() / jnp.maximum(batch["watched"].sum(), 1)
+            losses[camera.name] = mean_where(surprise, batch["watched"])
         return jnp.mean(jnp.stack(list(losses.values()))), losses
 
     return Objective(table, init, loss)

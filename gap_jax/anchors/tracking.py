@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
 from gap_jax.anchors import heatmaps
-from gap_jax.anchors.closeups import Gaze, Sighting, close_up
+from gap_jax.anchors.closeups import Gaze, Sighting, close_up, normalised
 from gap_jax.anchors.priors import CELL, Priors
 from gap_jax.geometry import View, transform
 
@@ -84,7 +84,7 @@ def weigh(view: View, gaze: Gaze, sighting: Sighting, yaws: Float[Array, " yaws"
     variance = sighting.error**2 + (PIXEL_ERROR * gaze.distance / view.intrinsics[0, 0]) ** 2
     weight = in_view * jax.nn.sigmoid(sighting.match) ** 4 / variance
     point = gaze.to_space(sighting.offset)
-    ray = (point - gaze.origin) / jnp.maximum(jnp.linalg.norm(point - gaze.origin), 1e-6)
+    ray = normalised(point - gaze.origin)
     information = weight * (jnp.eye(3) - jnp.outer(ray, ray))
     votes = weight * (WAVE_WEIGHTS * (gaze.yaw_waves(yaws) * sighting.waves).sum(-1)).sum(-1)
     return Evidence(

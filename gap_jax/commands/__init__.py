@@ -1,1 +1,1 @@
-"""A file for each group of commands. Each imports what it needs when it runs, so help and mistakes are answered at once."""
+"""A file for each group of commands. Each imports what it needs only when it runs, so that help is quick."""

@@ -41,7 +41,7 @@ def inspect(arguments: argparse.Namespace) -> None:
 
     os.environ.setdefault("JAX_PLATFORMS", "cpu")  # a few projections are no reason to take an accelerator
     dataset = rlds.Dataset(arguments.dataset)
-    summary = summarise(dataset) | {"contact_sheet": None}
+    summary: dict[str, Any] = summarise(dataset) | {"contact_sheet": None}
     if dataset.spec.cameras:
         sheet = arguments.sheet or storage.cache_root() / "sheets" / f"{dataset.fingerprint}.png"
         summary["problems"] += write_contact_sheet(dataset, sheet)

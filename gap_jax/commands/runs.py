@@ -65,7 +65,8 @@ def print_score(report: Path) -> None:
     if "success_once" in results:
         low, high = results["success_once_interval"]
         print(
-            f"Success {results['success_once']:.2f} on {results['episodes']} scenes (95% interval {low:.2f} to {high:.2f})"
+            f"Success {results['success_once']:.2f} on {results['episodes']} scenes "
+            f"(95% interval {low:.2f} to {high:.2f})"
         )
         if "success_at_end" in results:
             print(

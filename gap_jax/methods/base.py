@@ -57,12 +57,12 @@ class Method(abc.ABC):
         """The observations that the policy reads, beside the cameras' frames."""
 
     def first_stages(self, training: Training) -> dict[str, Callable[[], Objective]]:
-        """Parts that the policy rests on, by the names of their groups in the config. They may not depend on the seed."""
+        """Parts that the policy rests on, by their groups in the config. They may not depend on the seed."""
         return {}
 
     @abc.abstractmethod
     def objective(self, training: Training, parts: dict[str, Any]) -> Objective:
-        """The policy's, given the parameters of the first stages. Its parameters and constants are all that `act` is given."""
+        """The policy's, given the first stages' parameters. Its parameters and constants are all that `act` gets."""
 
     def initial_memory(self, constants: Any) -> Any:
         return ()

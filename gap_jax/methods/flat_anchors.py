@@ -12,6 +12,7 @@ from jaxtyping import Array
 from data_pipelines.episode import Camera
 from gap_jax import geometry
 from gap_jax.anchors.demonstrations import Demonstrations
+from gap_jax.layers import mean_where
 from gap_jax.methods.base import Training
 from gap_jax.methods.keypoints import KeypointMethod
 from gap_jax.training.step import Batch, Metrics, Objective
@@ -19,7 +20,7 @@ from gap_jax.training.step import Batch, Metrics, Objective
 LABEL_WEIGHT = 0.1
 
 
-def project_anchors(camera: Camera, row: Batch) -> tuple[Array, Array]:
+def project_anchors(camera: Camera, row: dict[str, Any]) -> tuple[Array, Array]:
     return geometry.View.of(camera, row).project(jnp.nan_to_num(row["anchors"][:, :3]))
 
 
@@ -42,7 +43,7 @@ class FlatAnchorMethod(KeypointMethod):
         def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:
             known = batch["anchor_known"]
             points = self.keypoints(params, batch)[:, :, -known.shape[-1] :]
-            miss = (jnp.abs(points - batch["anchor_points"]).sum(-1) * known).sum() / jnp.maximum(known.sum(), 1)
+            miss = mean_where(jnp.abs(points - batch["anchor_points"]).sum(-1), known)
             return plain.loss(params, constants, batch, key)[0] + LABEL_WEIGHT * miss, {"anchors": miss}
 
         return dataclasses.replace(plain, loss=loss)

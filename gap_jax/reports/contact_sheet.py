@@ -68,7 +68,7 @@ def write_contact_sheet(dataset: rlds.Dataset, path: Path) -> list[str]:
     sheet.save(buffer := io.BytesIO(), "jpeg" if path.suffix.lower() in (".jpg", ".jpeg") else "png")
     storage.write_bytes(path, buffer.getvalue())
     return [
-        f"The gripper projects outside {name} in {np.mean(flags):.0%} of the frames on the sheet. Check its calibration."
+        f"The gripper projects outside {name} in {np.mean(flags):.0%} of the sheet's frames. Check its calibration."
         for name, flags in unseen.items()
         if flags and np.mean(flags) > 1 - LEAST_SHARE_IN_VIEW
     ]

@@ -18,8 +18,8 @@ from gap_jax.sweeps.sweep import FILES
 MAX_PLOTS, MAX_LINES = 6, 10
 NOT_OF_A_LINE = ("task", "data.path", "data.num_demos")
 CAPTIONS = {
-    SUCCESS: "Share of scenes solved at any step. The 95% interval is Student's over seeds, widened to Wilson's over all "
-    "episodes where that is wider. A row with an unfinished seed has no mean.",
+    SUCCESS: "Share of scenes solved at any step. The 95% interval is Student's over seeds, widened to Wilson's over "
+    "all episodes where that is wider. A row with an unfinished seed has no mean.",
     ERROR: "Mean absolute error on held-out episodes, with Student's 95% interval over seeds.",
 }
 
@@ -66,7 +66,7 @@ def difference_table(cells: list[Cell]) -> Table:
         shared = {axis: value for axis, value in a.labels.items() if b.labels[axis] == value}
         first, second = (words({k: v for k, v in cell.labels.items() if k not in shared}) for cell in (a, b))
         rows.append([words(shared), second, first, f"{difference:+.2f}", span(interval, "+.2f")])
-    caption = "Success of A minus that of B, from the same demonstrations and on the same scenes. The interval covers both seeds and scenes."
+    caption = "Success of A minus that of B, on the same data and scenes. The interval covers seeds and scenes."
     return Table("Paired differences", caption, ["Shared", "A", "B", "A - B", "95% interval"], rows)
 
 
@@ -79,7 +79,8 @@ def success_plots(cells: list[Cell]) -> list[str]:
     plots = []
     for task, lines in list(tasks.items())[:MAX_PLOTS]:
         axes = (figure := Figure(figsize=(6.4, 3.6), layout="constrained")).subplots()
-        handles, ticks = [], set()
+        handles: list[Any] = []
+        ticks = set()
         for points in list(lines.values())[:MAX_LINES]:
             points.sort(key=lambda cell: cell.first["data"]["demos"])
             demos, means = [c.first["data"]["demos"] for c in points], [statistics.fmean(c.values) for c in points]

@@ -21,7 +21,7 @@ class Translation:
         self.names = {name: name for name in self.cameras} | options.assignments("camera")
         self.roles = options.assignments("map")
         self.calibrations = calibration.read(Path(options.calibration).expanduser()) if options.calibration else {}
-        given = {"--camera": self.names, "The calibration file": self.calibrations, "--map": self.roles}
+        given: dict[str, Any] = {"--camera": self.names, "The calibration file": self.calibrations, "--map": self.roles}
         for flag, keys in given.items():
             known = policy.method.array_keys if flag == "--map" else list(self.cameras)
             if unknown := [key for key in keys if key not in known]:
@@ -33,7 +33,8 @@ class Translation:
         for name, own in self.calibrations.items():
             if own.size != (size := (self.cameras[name].width, self.cameras[name].height)) and not resize:
                 raise UserError(
-                    f"{name} was calibrated at {own.size}, and the policy takes {size}. Add --resize, or correct the file."
+                    f"{name} was calibrated at {own.size}, and the policy takes {size}. "
+                    "Add --resize, or correct the file."
                 )
         self.policy = policy.with_lenses({name: own.distortion for name, own in self.calibrations.items()})
 

@@ -23,9 +23,9 @@ def play(
 
     environment: Any = open_environment(spec)
     if spec.control_mode != file.episodes[number]["control_mode"]:
-        if isinstance(episode := replayed_episode(file, environment, number)[1], str):
-            raise Damaged(episode)
-        return episode, True
+        if isinstance(converted := replayed_episode(file, environment, number)[1], str):
+            raise Damaged(converted)
+        return converted, True
     episode = playback.from_states(environment, file, number) if frames else None
     return episode, playback.actions_succeed(environment, file, number)
 

@@ -117,7 +117,8 @@ def make_plan(default_config: str, overrides: list[str], grids: list[Grid], eval
             axes = {field: values for field, values in grid.items() if field != METHOD}
             if unknown := [field for field in axes if field not in defaults]:
                 raise UserError(
-                    f"{method} has no field {unknown[0]}. {suggestion(unknown[0], defaults)}docs/configuration.md lists them."
+                    f"{method} has no field {unknown[0]}. {suggestion(unknown[0], defaults)}"
+                    "docs/configuration.md lists them."
                 )
             choices = [[typed(base, field, value) for value in values] for field, values in axes.items()]
             for values in itertools.product(*choices):

@@ -111,7 +111,7 @@ class Pack:
                 states.append(checkpoints.read_state(checkpoint, jax.eval_shape(trainer.init, member.seed)))
             else:
                 states.append(trainer.init(member.seed))
-            rates = np.float32([member.settings.learning_rate, member.settings.weight_decay])
+            rates = np.array([member.settings.learning_rate, member.settings.weight_decay], np.float32)
             given.append(Given(objective.constants, *rates))
         self.states, self.given = place((stack(states), stack(given)), trainer.by_run)
 
@@ -151,8 +151,9 @@ def train(label: str, pack: Pack) -> list[Outcome]:
             bar.update(pack.step - before)
             for n in [n for n in healthy if not np.isfinite(metrics["loss"][n]).all()]:
                 healthy.remove(n)
+                first = before + 1 + np.argmin(np.isfinite(metrics["loss"][n]))
                 outcomes[n] = UserError(
-                    f"{label}: the loss is not finite at step {before + 1 + np.argmin(np.isfinite(metrics['loss'][n]))}. "
+                    f"{label}: the loss is not finite at step {first}. "
                     "Lower the stage's learning_rate, and use a new --workdir."
                 )
             stopping = hosts.anyone(sigterm.is_set()) if together else sigterm.is_set()

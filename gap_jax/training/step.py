@@ -52,7 +52,7 @@ class TrainState(NamedTuple):
 
 
 class Given(NamedTuple):
-    """What a run brings to each step beside its state. These are values, so runs that differ in them share a program."""
+    """What a run brings to each step beside its state. Runs that differ only in these share a program."""
 
     constants: Any
     learning_rate: Any

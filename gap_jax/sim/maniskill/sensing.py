@@ -53,7 +53,7 @@ def declared_goal(task: Any, to_base: Pose) -> dict[str, torch.Tensor]:
 def sense(
     task: Any, cameras: dict[str, Camera], finger_range: list[float] | None, entities: list[list[Any]] | None = None
 ) -> dict[str, torch.Tensor]:
-    """With `entities`, each a list of links or actors, masks are added. Frames are views that the next call overwrites."""
+    """With `entities`, each a list of links or actors, masks are added. The next call overwrites the frames."""
     base = task.agent.robot.pose
     to_base, base_to_world = base.inv(), base.to_transformation_matrix()
     sensed = {STATE: task.agent.robot.qpos, GRIPPER_POSE: (to_base * task.agent.tcp.pose).raw_pose}
