@@ -36,6 +36,11 @@ def locate(path: str | os.PathLike[str]) -> Path:
     return epath.Path(path)  # type: ignore[return-value]
 
 
+def absolute(path: Path) -> Path:
+    """epath would take a bucket's path for a relative one."""
+    return path if is_remote(path) else path.resolve()
+
+
 def copy(source: Any, target: Any) -> None:
     if not is_remote(target):
         target.parent.mkdir(parents=True, exist_ok=True)

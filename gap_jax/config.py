@@ -93,7 +93,7 @@ def located(field: str, path: str | None) -> str | None:
     """One of `PATHS`, made independent of the working directory. A backbone may also be a name."""
     if not path or (field == "backbone.name" and not Path(path).expanduser().is_dir()):
         return path
-    if not (resolved := buckets.locate(path).resolve()).exists():
+    if not (resolved := buckets.absolute(buckets.locate(path))).exists():
         raise UserError(f"{field} is {path}, which does not exist. Check the path.")
     return str(resolved)
 

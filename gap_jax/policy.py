@@ -29,7 +29,6 @@ class Policy:
         self.spec = DatasetSpec.from_json(record["spec"])
         self.method = make_method(self.config, self.spec)
         self._program = shared_program(self.config, self.spec, record["backbone_sha256"])
-        self._program.backbone.require_weights(record["backbone_sha256"])
         self._weights = jax.device_put((self._program.backbone.params, params, constants))
         self._initial_memory = jax.device_get(self.method.initial_memory(constants))
         self.inputs: dict[str, tuple[tuple[int, ...], str]] = {
@@ -74,7 +73,7 @@ class Policy:
         return blank | {key: np.array(self.record["example"][key], np.float32) for key in self.method.array_keys}
 
     def infer(self, observation: Mapping[str, Any]) -> dict[str, Chunk]:
-        batch = {key: value[None] for key, value in self._checked(observation).items()}
+        batch = {key: value[None] for key, value in self.checked_observation(observation).items()}
         return {"actions": self.infer_together([self], batch)[0]}
 
     def infer_together(
@@ -100,7 +99,9 @@ class Policy:
 
     def landmarks(self, observation: Mapping[str, Any]) -> dict[str, Float[np.ndarray, "groups points 2"]]:
         """The keypoints or anchors in each camera's pixels, NaN where there are none. Leaves the episode as it is."""
-        return jax.device_get(self._program.landmarks(self._weights, self._memory, self._checked(observation)))
+        return jax.device_get(
+            self._program.landmarks(self._weights, self._memory, self.checked_observation(observation))
+        )
 
     def checked(self, key: str, value: Any) -> np.ndarray:
         (shape, dtype), value = self.inputs[key], np.asarray(value)
@@ -113,7 +114,7 @@ class Policy:
             raise UserError(f"{GRIPPER_POSE} does not end in a unit quaternion. Pass x, y, z, qw, qx, qy, qz.")
         return value.astype(dtype, copy=False)
 
-    def _checked(self, observation: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def checked_observation(self, observation: Mapping[str, Any]) -> dict[str, np.ndarray]:
         if missing := [key for key in self.inputs if key not in observation]:
             raise UserError(f"The observation lacks {missing}. This policy expects the keys {list(self.inputs)}.")
         return {key: self.checked(key, observation[key]) for key in self.inputs}

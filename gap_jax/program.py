@@ -12,10 +12,11 @@ from ml_collections import ConfigDict
 from data_pipelines.episode import DatasetSpec
 from data_pipelines.records import flatten, nest
 from gap_jax.backbones.backbone import Backbone, encode
+from gap_jax.config import PACKED
 from gap_jax.methods.base import Observation, make_method
 from gap_jax.runtime import over_first_axis
 
-ONLY_IN_TRAINING = ("seed", "train.", "pretrain.", "proxy.", "eval.", "data.path", "data.num_demos", "augment.")
+ONLY_IN_TRAINING = (*PACKED, "train.", "pretrain.", "proxy.", "eval.", "augment.", "data.path", "data.num_demos")
 
 
 class Program:
@@ -59,8 +60,10 @@ class Program:
 
 @functools.lru_cache(maxsize=4)
 def compiled(description: str) -> Program:
-    config, spec, _ = json.loads(description)
-    return Program(ConfigDict(config), DatasetSpec.from_json(spec))
+    config, spec, backbone_sha256 = json.loads(description)
+    program = Program(ConfigDict(config), DatasetSpec.from_json(spec))
+    program.backbone.require_weights(backbone_sha256)
+    return program
 
 
 def shared_program(config: Any, spec: DatasetSpec, backbone_sha256: str) -> Program:

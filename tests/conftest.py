@@ -16,6 +16,8 @@ from gap_jax.cli import main
 hypothesis.settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
 
+# The tests' networks are tiny, so compiling them takes far longer than running them.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
 if worker := os.environ.get("PYTEST_XDIST_WORKER"):
     # Each keeps to its own cores, since XLA's threads spin and slow down any that they share.
     cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])

@@ -1,7 +1,8 @@
 """Plays ManiSkill scenes through `gap-jax serve` and openpi's own client, beside local inference: RUN SCENES STEPS.
 
-The client needs NumPy 1, so it lives in the Python that GAP_JAX_TEST_OPENPI names, and relays messages over pipes. It
-announces no episode. With a fourth argument, that many more requests are made while the server's memory is read.
+The client needs NumPy 1, so it lives in the Python that GAP_JAX_TEST_OPENPI names, and relays messages over pipes. A
+fourth argument is for a trained run: episodes are then not announced, and that many more requests follow while the
+server's memory is read.
 """
 
 import json
@@ -33,14 +34,14 @@ def ask(client, observation):
     return protocol.unpack(bytes.fromhex(client.stdout.readline()))["actions"]
 
 
-def play(client, policy, worker, seed, steps):
+def play(client, policy, worker, seed, steps, announce):
     """Whether it succeeded, how far the two policies differed, and what they saw."""
     spec, difference, seen = policy.spec.environment, 0.0, []
     policy.reset()
     outcome, observation = worker.submit(scenes.start, spec, seed).result()
     while len(seen) * 8 < steps and not any(outcome.successes):
+        actions = ask(client, observation | {"reset": announce and not seen})
         seen.append(observation)
-        actions = ask(client, observation)
         difference = max(difference, float(np.abs(actions - policy.infer(observation)["actions"]).max()))
         outcome, observation = worker.submit(scenes.execute, spec, actions[:8], True).result()
     return any(outcome.successes), difference, seen
@@ -56,7 +57,7 @@ if __name__ == "__main__":
         with subprocess.Popen(relay, **pipes) as client, simulator_workers(1) as worker:
             policy, memory = gap_jax.load_policy(run), []
             successes, differences, seen = zip(
-                *(play(client, policy, worker, 50_000 + n, steps) for n in range(count)), strict=True
+                *(play(client, policy, worker, 50_000 + n, steps, not more) for n in range(count)), strict=True
             )
             for number in range(sum(more)):
                 ask(client, seen[0][number % len(seen[0])])

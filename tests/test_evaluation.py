@@ -33,7 +33,7 @@ def arguments(tiny, tmp_path_factory):
     sizes = {"data__image_size": 32, "proxy__image_size": 32, "data__num_demos": 2, "proxy__episodes": 2}
     evaluation = {"eval__episodes": 2, "eval__max_steps": 12, "eval__videos": 1, "eval__num_envs": 1}
     folder = tmp_path_factory.mktemp("run")
-    return folder, ["run", *tiny("gap3d", folder, **sizes, **evaluation)]
+    return folder, ["run", *tiny("gap", folder, **sizes, **evaluation)]
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_results_rebuild_from_the_episodes_and_say_what_made_them(run):
 def test_the_report_is_one_file_with_curves_and_a_playable_video(run):
     page = (run / "report.html").read_text()
     kinds = [source.partition(";")[0] for source in re.findall(r'(?:src|href)="([^"]*)"', page)]
-    assert sorted(kinds) == ["data:image/jpeg", *["data:image/png"] * 4, "data:video/mp4"]
+    assert sorted(kinds) == ["data:image/jpeg", *["data:image/png"] * 2, "data:video/mp4"]
     assert "0.00 to 0.66" in page
     assert len(list(av.open(run / "videos" / "100000.mp4").decode(video=0))) == 7
 

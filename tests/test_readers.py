@@ -13,6 +13,8 @@ import pytest
 import zarr
 from lerobot_files import write as made_up
 from PIL import Image
+from robomimic_files import write as robomimic_made_up
+from scipy.spatial.transform import Rotation
 from test_maniskill_h5 import write_file
 
 from data_pipelines.readers import replay_buffer
@@ -279,3 +281,16 @@ def test_robomimic_order_masks_quaternions_and_controllers(tmp_path, convert, co
     assert (
         "total as 40 steps, and has 36" in notes and "mask/20_percent_train" in notes and "action was narrowed" in notes
     )
+
+
+def test_a_file_from_robomimics_own_scripts(convert):
+    dataset = convert(Path(robomimic_made_up.__file__).parent)
+    assert [entry["source_id"] for entry in dataset.entries] == [f"demo_{n}" for n in range(1, 12)]
+    assert sorted(entry["split"] for entry in dataset.entries) == ["train"] * 10 + ["val"]
+    actions = sorted((episode.actions for episode in dataset), key=lambda actions: actions[0, 5])
+    np.testing.assert_allclose(actions, [[robomimic_made_up.action(n)] * 3 for n in range(11)], atol=1e-7)
+    assert [camera.mount for camera in dataset.spec.cameras] == ["fixed", "wrist"]
+    pose = dataset[0].arrays["gripper_pose"]
+    # It points down, and sinks.
+    assert Rotation.from_quat(pose[0, 3:], scalar_first=True).apply([0, 0, 1])[2] < -0.95 and pose[2, 2] < pose[0, 2]
+    assert (dataset.spec.actions.metres, dataset.spec.actions.gripper_open) == (0.05, -1)

@@ -268,3 +268,11 @@ def test_keypoints_scale_with_any_image_and_are_drawn_on_a_video(run, tmp_path, 
     assert len(frames) == 3 and frames[0][y, x, 0] > 150 > frames[0][0, 0, 0]
     assert "exists" in refused("keypoints", tmp_path, tmp_path / "in.mp4", tmp_path / "in.mp4")
     assert "cannot be decoded" in refused("keypoints", tmp_path, tmp_path / "adapter.safetensors", tmp_path / "x.mp4")
+
+
+def test_fingers_that_open_unasked_mark_a_new_episode():
+    here, holding = np.zeros(3), np.tile([0, 0, 0, 0, 0, 0, -1.0], (16, 1))
+    boundaries = session.Boundaries(here)
+    for chunk, crossed in [(holding, False), (holding, True), (-holding, False)]:
+        boundaries.note(here, toy.HELD, chunk, toy.ACTIONS)
+        assert (boundaries.crossed(here, 1.0), boundaries.crossed(here, toy.HELD)) == (crossed, False)

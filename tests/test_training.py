@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import shutil
 import signal
 import time
@@ -19,7 +20,7 @@ from gap_jax.training.step import Given, Trainer, ema_decay, make_mesh
 
 
 def devices(count):
-    return {"XLA_FLAGS": f"--xla_force_host_platform_device_count={count}"}
+    return {"XLA_FLAGS": f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={count}"}
 
 
 def everything(folder):

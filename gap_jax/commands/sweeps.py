@@ -15,6 +15,7 @@ def stop(*_: Any) -> None:
 
 
 def sweep(arguments: argparse.Namespace) -> int:
+    from data_pipelines import buckets
     from gap_jax.launch.base import make_launcher
     from gap_jax.sweeps import state
     from gap_jax.sweeps.plan import make_plan, parse_axis, read_grids
@@ -29,7 +30,7 @@ def sweep(arguments: argparse.Namespace) -> int:
     grids = [grid | axes for grid in (read_grids(arguments.file) if arguments.file else [{}])]
     overrides = [flag for flag in arguments.overrides if flag not in launch_flags]
     plan = make_plan(arguments.config, overrides, grids, evaluated=not arguments.train_only)
-    folder = arguments.workdir.resolve()
+    folder = buckets.absolute(arguments.workdir)
     if arguments.dry_run:
         print(dry_run(folder, plan, launcher, arguments.pack))
         return 0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from data_pipelines.episode import GRIPPER_POSE, ActionSpec
+from data_pipelines.episode import GRIPPER_OPENING, GRIPPER_POSE, ActionSpec
 from data_pipelines.errors import UserError
 from gap_jax.config import MAX_SEED
 from gap_jax.policy import Chunk, Policy
@@ -15,6 +15,7 @@ from gap_jax.serving.translation import Translation
 
 Position = Float[np.ndarray, "3"]
 ELSEWHERE = 0.06  # metres
+OPENED = 0.2  # of the fingers' range
 PAUSE_SECONDS = 2.0
 SHARES = np.linspace(0, 1, 21)  # of a commanded path that an arm may cover, since it lags behind its set points
 
@@ -54,19 +55,28 @@ class Workspace:
 class Boundaries:
     """Notices a new episode that the client did not announce.
 
-    The gripper is then where the last actions cannot have taken it, or is back at its start after a pause.
+    The gripper is then where the last actions cannot have taken it, has opened although they kept it shut, or is back at
+    its start after a pause.
     """
 
     def __init__(self, start: Position):
-        self.start, self.has_left = start, False
+        self.start, self.has_left, self.widest, self.was_shut = start, False, np.inf, False
         self.reachable, self.answered = start[None], time.monotonic()
 
-    def crossed(self, position: Position) -> bool:
+    def crossed(self, position: Position, opening: float) -> bool:
         at_start = np.linalg.norm(position - self.start) < ELSEWHERE
         returned = at_start and self.has_left and time.monotonic() - self.answered > PAUSE_SECONDS
-        return bool(returned or np.linalg.norm(self.reachable - position, axis=-1).min() > ELSEWHERE)
+        return bool(
+            returned or opening > self.widest or np.linalg.norm(self.reachable - position, axis=-1).min() > ELSEWHERE
+        )
 
-    def note(self, position: Position, steps: Float[np.ndarray, "horizon 3"]) -> None:
+    def note(self, position: Position, opening: float, actions: Chunk, spec: ActionSpec) -> None:
+        steps, self.widest = actions[:, spec.translation] * spec.metres, np.inf
+        if spec.gripper is not None:
+            travel = spec.high[spec.gripper] - spec.low[spec.gripper]
+            shut = np.abs(actions[:, spec.gripper] - spec.gripper_open).min() > 0.9 * travel
+            # The fingers may still be obeying the chunk before.
+            self.widest, self.was_shut = opening + OPENED if shut and self.was_shut else np.inf, shut
         self.has_left |= bool(np.linalg.norm(position - self.start) > ELSEWHERE)
         self.reachable, self.answered = position + SHARES[:, None, None] * np.cumsum(steps, axis=0), time.monotonic()
 
@@ -91,17 +101,16 @@ class Session:
             self.restart(message.pop("seed", 0))
             if not message:
                 return {"new_episode": True}
-        observation, spec = self.translation(message), self.policy.method.actions
-        position = (
-            observation[GRIPPER_POSE][:3] if tracks_the_gripper(self.policy) and GRIPPER_POSE in observation else None
-        )
-        if self.boundaries and position is not None and self.boundaries.crossed(position):
+        observation, spec = self.policy.checked_observation(self.translation(message)), self.policy.method.actions
+        position = observation[GRIPPER_POSE][:3] if tracks_the_gripper(self.policy) else None
+        opening = float(observation[GRIPPER_OPENING][0]) if GRIPPER_OPENING in self.policy.inputs else 0.0
+        if self.boundaries and position is not None and self.boundaries.crossed(position, opening):
             self.restart()
         actions = self.policy.infer(observation)["actions"]
         if position is not None:
             actions = self.workspace.confine(actions, position, spec) if self.workspace else actions
             self.boundaries = self.boundaries or Boundaries(position)
-            self.boundaries.note(position, actions[:, spec.translation] * spec.metres)
+            self.boundaries.note(position, opening, actions, spec)
         new_episode, self.fresh = self.fresh, False
         return {
             "actions": actions,

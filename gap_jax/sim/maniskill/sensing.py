@@ -7,6 +7,7 @@ import sapien
 import torch
 from mani_skill.sensors.camera import Camera as Sensor
 from mani_skill.sensors.camera import CameraConfig
+from mani_skill.utils.geometry.rotation_conversions import quaternion_raw_multiply
 from mani_skill.utils.structs.pose import Pose
 
 from data_pipelines.episode import GOAL, GRIPPER_OPENING, GRIPPER_POSE, STATE, Camera
@@ -38,6 +39,11 @@ def cameras_of(task: Any, image_size: int) -> dict[str, Camera]:
     return {uid: Camera(CAMERA_NAMES.get(uid, uid), image_size, image_size, mount_of(task, s)) for uid, s in sensors}
 
 
+def compose(outer: Pose, inner: Pose) -> torch.Tensor:
+    """ManiSkill's own product makes w positive, which flips the quaternion of a gripper that points down to and fro."""
+    return torch.cat([(outer * inner).p, quaternion_raw_multiply(outer.q, inner.q)], dim=1)
+
+
 def finger_gap(task: Any) -> torch.Tensor:
     return torch.linalg.norm(task.agent.finger1_link.pose.p - task.agent.finger2_link.pose.p, dim=1, keepdim=True)
 
@@ -46,7 +52,7 @@ def declared_goal(task: Any, to_base: Pose) -> dict[str, torch.Tensor]:
     """The goal that ManiSkill gives to policies that have no access to the scene's state."""
     extra = task._get_obs_extra(task.get_info())
     if "goal_pose" in extra:
-        return {GOAL: (to_base * Pose.create(extra["goal_pose"])).raw_pose}
+        return {GOAL: compose(to_base, Pose.create(extra["goal_pose"]))}
     return {GOAL: (to_base * Pose.create_from_pq(extra["goal_pos"])).p} if "goal_pos" in extra else {}
 
 
@@ -56,7 +62,7 @@ def sense(
     """With `entities`, each a list of links or actors, masks are added. The next call overwrites the frames."""
     base = task.agent.robot.pose
     to_base, base_to_world = base.inv(), base.to_transformation_matrix()
-    sensed = {STATE: task.agent.robot.qpos, GRIPPER_POSE: (to_base * task.agent.tcp.pose).raw_pose}
+    sensed = {STATE: task.agent.robot.qpos, GRIPPER_POSE: compose(to_base, task.agent.tcp.pose)}
     if finger_range:
         sensed[GRIPPER_OPENING] = ((finger_gap(task) - finger_range[0]) / (finger_range[1] - finger_range[0])).clip(
             0, 1
