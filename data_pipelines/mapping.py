@@ -121,7 +121,7 @@ class Mapping:
         for key, column in raw.columns.items():
             if key in used or key in sources.values():
                 continue
-            if is_numbers(column):
+            if is_numbers(column) and not pictures.is_camera(column):
                 others[key] = load(key, column)
             else:
                 notes.append(

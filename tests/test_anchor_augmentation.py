@@ -18,7 +18,7 @@ def demos(toy_dataset):
 
 @pytest.fixture(scope="module")
 def rows(demos):
-    return {name: column.load() for name, column in demos.policy_table().items()}
+    return {name: column.load() for name, column in demos.policy_table(seed=0).items()}
 
 
 def motion(actions):

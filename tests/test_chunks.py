@@ -5,7 +5,7 @@ import toy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_pipelines.batches import batches
+from data_pipelines.batches import Share, batches
 from data_pipelines.chunks import action_chunks, merge_idle_steps
 from data_pipelines.episode import Episode
 from data_pipelines.table import Column, split_by_size
@@ -47,7 +47,7 @@ def test_past_the_end_the_arm_stays_and_the_fingers_hold():
 
 @given(st.integers(1, 30), st.integers(1, 40))
 def test_every_epoch_has_every_row_once(rows, batch_size):
-    order = np.concatenate([batch["row"] for batch in batches(rows, {}, batch_size, steps=rows, seed=0)])
+    order = np.concatenate([batch["row"] for batch in batches(range(rows), {}, batch_size, rows, 0, Share(0, 1))])
     np.testing.assert_array_equal(np.sort(order.reshape(batch_size, rows)), np.tile(np.arange(rows), (batch_size, 1)))
 
 
@@ -55,5 +55,13 @@ def test_columns_beyond_the_budget_stream_the_same_rows():
     table = {"small": Column([np.arange(10, dtype=np.int8)]), "large": Column([np.arange(3) * 7, np.arange(3, 10) * 7])}
     resident, streamed = split_by_size(table, budget_bytes=50)
     assert (list(resident), list(streamed)) == (["small"], ["large"])
-    for batch in batches(10, streamed, 4, steps=6, seed=1):
+    for batch in batches(range(10), streamed, 4, 6, 1, Share(0, 1)):
         np.testing.assert_array_equal(batch["large"], 7 * batch["row"])
+
+
+def test_hosts_share_each_batch_between_them():
+    def rows(share):
+        return np.stack([batch["row"] for batch in batches(range(5, 15), {}, 6, 4, 0, share)])
+
+    np.testing.assert_array_equal(np.hstack([rows(Share(host, 3)) for host in range(3)]), rows(Share(0, 1)))
+    assert set(rows(Share(0, 1)).ravel()) == set(range(5, 15))

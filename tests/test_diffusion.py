@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import torch
 
+from data_pipelines.table import Column
 from gap_jax.heads.diffusion import Diffusion, signal_shares
 from gap_jax.layers import Conv, Upsample, mish
 from gap_jax.normalisation import denormalise, fit_range, normalise
-from gap_jax.training.step import Settings, Trainer
+from gap_jax.training.loop import Member, fit
+from gap_jax.training.step import Objective, Settings
 
 KEY = jax.random.key(0)
 MEAN, SPREAD = 0.2, 0.15
@@ -50,17 +52,17 @@ def test_samplers_reproduce_a_known_distribution(prediction, sampler):
 
 
 @pytest.mark.parametrize(("denoiser", "widths"), [("mlp", (64, 64)), ("unet", (16, 32))])
-def test_denoisers_learn_to_follow_the_condition(denoiser, widths):
+def test_denoisers_learn_to_follow_the_condition(tmp_path, denoiser, widths):
     head = Diffusion(1, horizon=4, denoiser=denoiser, widths=widths)
     ramp = jnp.linspace(0.2, 0.8, 4)[:, None]
 
     def loss(params, constants, batch, key):
         return head.loss(params["head"], key, batch["sign"], batch["sign"][:, None] * ramp), {}
 
-    trainer = Trainer(lambda key: {"head": head.init(key, 1)}, loss, Settings(400, 16, 5e-3), {})
     signs = np.array([[-1.0], [1.0]], np.float32)
-    state, _ = trainer.advance(trainer.init(0), {}, {"sign": signs}, {"row": np.tile([0, 1], (400, 8))})
-    np.testing.assert_allclose(jax.jit(head.sample)(state.ema["head"], KEY, signs), signs[:, None] * ramp, atol=0.1)
+    objective = Objective({"sign": Column([signs])}, lambda key: {"head": head.init(key, 1)}, loss)
+    learned = fit("Test", Member(tmp_path, 0, Settings(400, 16, 5e-3), lambda: objective))
+    np.testing.assert_allclose(jax.jit(head.sample)(learned["head"], KEY, signs), signs[:, None] * ramp, atol=0.1)
 
 
 def test_the_unet_has_the_published_size():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -22,7 +23,7 @@ def train(tiny, toy_proxy, tmp_path_factory):
     """Deletes the dataset afterwards, since a policy must not need it."""
 
     def train(config, episodes, **fields):
-        folder = tmp_path_factory.mktemp(config)
+        folder = tmp_path_factory.mktemp(Path(config).stem)
         data = toy.write_dataset(folder / "data", episodes)
         assert main(["train", *tiny(config, folder / "run", data__path=data, proxy__path=toy_proxy, **fields)]) == 0
         shutil.rmtree(data)
@@ -147,3 +148,8 @@ def test_the_report_keeps_users_text_as_text(run, tmp_path):
     assert main(["report", str(folder)]) == 0
     page = (folder / "report.html").read_text()
     assert "&lt;script&gt;x" in page and "<script" not in page and "has not been evaluated" in page
+
+
+def test_the_ablation_of_the_lift_trains_its_keypoints_on_the_anchors(train, toy_episodes):
+    folder = train(str(Path(__file__).parents[1] / "benchmarks" / "without_lift.py"), toy_episodes)
+    assert 0 < storage.read_json_lines(folder / "metrics.jsonl")[0]["anchors"] < 4

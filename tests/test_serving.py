@@ -238,10 +238,10 @@ def test_an_export_acts_alike_offline_by_its_hub_name_with_no_simulator_or_pytor
     )
     script = """
 import sys
-sys.modules.update(dict.fromkeys(["mani_skill", "sapien", "torch", "tensorflow", "orbax", "grain"]))
 import gap_jax
 policy = gap_jax.load_policy("lab/stack")
 print(policy.infer(policy.example_observation())["actions"].tolist())
+assert not {"mani_skill", "sapien", "torch", "tensorflow", "orbax", "grain"} & set(sys.modules)
 """
     printed = python("-c", script, HF_HUB_CACHE=str(tmp_path / "hub"), HF_HUB_OFFLINE="1")
     assert printed.strip() == str(locally(policy, [policy.example_observation()])[0].tolist())

@@ -55,8 +55,8 @@ class Workspace:
 class Boundaries:
     """Notices a new episode that the client did not announce.
 
-    The gripper is then where the last actions cannot have taken it, has opened although they kept it shut, or is back at
-    its start after a pause.
+    The gripper is then where the last actions cannot have taken it, has opened although they kept it shut, or is back
+    at its start after a pause.
     """
 
     def __init__(self, start: Position):
