@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +111,9 @@ def read(path: Path) -> dict[str, Calibration]:
         raise UserError(f"{path} is larger than the limit of 1 MB for a calibration file. Check the path.")
     content = path.read_bytes()
     try:
-        cameras = yaml.load(content.decode(json.detect_encoding(content)).expandtabs(2), Loader)
+        # As people type it: with tabs, pasted no-break spaces, and // comments.
+        text = unicodedata.normalize("NFKC", content.decode(json.detect_encoding(content))).expandtabs(2)
+        cameras = yaml.load(re.sub(r"(?<!\S)//", "#", text), Loader)
     except (RecursionError, UnicodeError, yaml.YAMLError) as error:
         raise UserError(f"{path} is not YAML or JSON in Unicode: {error}\nCorrect it, and save it as UTF-8.") from None
     if not cameras or not isinstance(cameras, dict):

@@ -38,7 +38,7 @@ class Trajectory:
 @dataclasses.dataclass(frozen=True)
 class TrajectoryFile:
     path: Path
-    task: str
+    task: str  # empty if the file names none
     options: dict[str, Any]
     episodes: list[dict[str, Any]]
     details: dict[str, Any]  # how it was recorded
@@ -57,6 +57,10 @@ class TrajectoryFile:
         name = f"traj_{entry['episode_id']}"
         with open_h5(self.path) as file:
             group = file[name]
+            if isinstance(group["actions"], h5py.Group):
+                raise UserError(
+                    f"{self.path} has actions for several robots, and gap-jax drives one. Choose another task."
+                )
             if len(group["actions"]) > MAX_STEPS:
                 raise Damaged(f"{name} in {self.path} is longer than the limit of {MAX_STEPS} steps. Split it.")
             actions = group["actions"][:]
@@ -99,7 +103,8 @@ def open_file(path: Path) -> TrajectoryFile:
         raise UserError(f"{json_path} is missing. ManiSkill writes it beside the .h5; copy both files.")
     record = storage.read_json(json_path)
     try:
-        task, options = str(record["env_info"]["env_id"]), record["env_info"]["env_kwargs"]
+        info = record["env_info"] or {"env_id": "", "env_kwargs": {}}  # null for a task that is not registered
+        task, options = str(info["env_id"]), info["env_kwargs"]
         episodes = [
             entry | {"seed": int(np.ravel(entry["episode_seed"])[0]), "control_mode": entry["control_mode"]}
             for entry in sorted(record["episodes"], key=lambda entry: int(entry["episode_id"]))

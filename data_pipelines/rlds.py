@@ -21,7 +21,7 @@ import numpy as np
 
 from data_pipelines import storage, tfrecord
 from data_pipelines.episode import TRAIN, DatasetSpec, Episode, Frames
-from data_pipelines.errors import UserError
+from data_pipelines.errors import Damaged, UserError
 
 FORMAT_VERSION = 1
 MANIFEST = "gap_jax.json"
@@ -110,8 +110,13 @@ def serialize(episode: Episode) -> bytes:
 
 
 def fields_of(record: bytes) -> Any:
+    from google.protobuf.message import DecodeError
+
     example = new_example()
-    example.ParseFromString(record)
+    try:
+        example.ParseFromString(record)
+    except DecodeError:
+        raise Damaged("its record is not a tf.train.Example") from None
     return example.features.feature
 
 

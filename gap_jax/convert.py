@@ -24,7 +24,9 @@ class Replay:
 
 
 def with_frames(source: Source, replay: Replay) -> contextlib.AbstractContextManager[Source]:
-    can_replay = replay.enabled and source.format == maniskill.FORMAT and simulator_installed()
+    can_replay = (
+        replay.enabled and source.format == maniskill.FORMAT and source.details["task"] and simulator_installed()
+    )
     if replay.control_mode and not can_replay:
         raise UserError("--to_control_mode replays a ManiSkill file. It needs one, the simulator, and no --no_replay.")
     if not 0 < replay.image_size <= MAX_SIDE // 2:
@@ -33,7 +35,7 @@ def with_frames(source: Source, replay: Replay) -> contextlib.AbstractContextMan
         return replayed(source, replay.image_size, replay.control_mode)
     if replay.enabled and source.format == maniskill.FORMAT and not source.details["stored"]["observations"]:
         raise UserError(
-            f"{source.path} has no observations, and replaying its states needs ManiSkill, which is not installed. "
+            f"{source.path} has no observations, and replaying its states needs its task's name and ManiSkill. "
             f'In a checkout of gap_jax, run: pip install ".[maniskill]". {WITHOUT_FRAMES}'
         )
     if replay.enabled and source.format == robomimic.RAW:

@@ -30,8 +30,8 @@ def open_source(location: str) -> rlds.Dataset | maniskill_h5.TrajectoryFile:
     path, reader = detection.find(buckets.local_data(location))
     if reader is own:
         return rlds.Dataset(path)
-    if reader is maniskill and simulator_installed():
-        return maniskill_h5.open_file(path)
+    if reader is maniskill and simulator_installed() and (file := maniskill_h5.open_file(path)).task:
+        return file
     key = storage.fingerprint(conversion.RECIPE_VERSION, storage.tree_stamp(path))
     with storage.lock_beside(folder := storage.cache_root() / "datasets" / f"converted-{key}"):
         return rlds.Dataset(folder) if folder.exists() else convert(path, folder, Options(), Replay())

@@ -59,6 +59,7 @@ def test_a_file_gives_fixed_and_wrist_cameras_their_poses_at_every_step(tmp_path
             {},
         ),
         (CLEAN.replace(", [0, 0, 0, 1]", ""), {}),
+        ("// table 2\n" + CLEAN.replace(": ", ":\u00a0"), {"encoding": "utf-8"}),
         (json.dumps(calibration.yaml.safe_load(CLEAN), indent="\t"), {"encoding": "utf-8-sig"}),
     ],
 )

@@ -39,7 +39,7 @@ def test_a_recorded_failure_is_no_demonstration(tmp_path):
         (".json", lambda path: path.write_bytes(path.read_bytes()[:90]), "not valid JSON"),
         (".json", lambda path: path.write_text(path.read_text().replace('id": 11', 'id": 12')), "Copy both"),
         (".json", lambda path: path.unlink(), "copy both files"),
-        (".json", lambda path: path.write_text('{"env_info": null, "episodes": []}'), "env_info.env_id"),
+        (".json", lambda path: path.write_text('{"episodes": []}'), "env_info.env_id"),
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, suffix, damage, message):

@@ -189,13 +189,13 @@ def test_zarr_pictures_come_out_the_same_in_every_form(tmp_path, convert, form):
         "0 to 1": pictures / 255,
         "channels first": np.moveaxis(pictures, 3, 1),
     }
-    source = write_zarr(tmp_path / "buffer.zarr", forms.get(form, pictures))
+    source = write_zarr(tmp_path / "buffer.zarr", forms.get(form, pictures), **{"data/arm/force": np.ones(10)})
     if form.startswith("zipped"):
         folders = (source, ".") if form == "zipped" else (tmp_path, source.name)
         source = shutil.make_archive(str(source), "zip", *folders)
     first, second = convert(source)
     np.testing.assert_array_equal(np.r_[first.frames["img"].decode(), second.frames["img"].decode()], pictures)
-    assert (first.actions[-1, 1], second.actions[0, 0], len(second)) == (8, 9, 6)
+    assert (first.actions[-1, 1], second.actions[0, 0], second.arrays["arm_force"].shape) == (8, 9, (6, 1))
 
 
 def test_a_missing_chunk_is_not_read_as_zeros_unasked(tmp_path, refused, convert):
@@ -260,6 +260,7 @@ def test_robomimic_order_masks_quaternions_and_controllers(tmp_path, convert, co
                 arrays | {"actions": np.full((3, 7), n / 3), "dones": [0, 1, 1], "rewards": [0, 1, 1]}
             ).items():
                 file[f"data/demo_{n}/{key}"] = value
+        file["data/demo_0/src_demo_inds"], file["data"].attrs["macros_image_convention"] = [4, 2], "opengl"
         masks = {"train": range(10), "valid": [10], "20_percent_train": [0, 1]}
         for name, numbers in masks.items():
             file[f"mask/{name}"] = np.array([f"demo_{n}" for n in numbers], "S")
@@ -269,7 +270,7 @@ def test_robomimic_order_masks_quaternions_and_controllers(tmp_path, convert, co
     assert [episode.actions[0, 0] for episode in dataset] == pytest.approx(np.arange(12) / 3)
     assert [entry["split"] for entry in dataset.entries] == ["train"] * 10 + ["val", "unassigned"]
     episode, actions = dataset[0], dataset.spec.actions
-    np.testing.assert_array_equal(episode.frames["robot0_eye_in_hand_image"].decode(), pictures)
+    np.testing.assert_array_equal(episode.frames["robot0_eye_in_hand_image"].decode(), pictures[:, ::-1])
     assert episode.arrays["gripper_pose"][0] == pytest.approx([1, 1, 1, 0.8, 0.6, 0, 0])
     assert (episode.arrays["gripper_opening"][0, 0], episode.arrays["state"].shape, episode.rewards.tolist()) == (
         0.5,
@@ -278,6 +279,7 @@ def test_robomimic_order_masks_quaternions_and_controllers(tmp_path, convert, co
     )
     assert (actions.control_mode, actions.metres, actions.rate_hz) == (mode, metres, 20)
     notes = " ".join(dataset.origin["notes"])
+    assert "upside down" in notes and "src_demo_inds was left out" in notes
     assert (
         "total as 40 steps, and has 36" in notes and "mask/20_percent_train" in notes and "action was narrowed" in notes
     )

@@ -105,7 +105,7 @@ def open_source(path: Path, options: Options) -> Source:
     readable = {
         key: feature
         for key, feature in steps.items()
-        if (feature.kind == "tensor" and -1 not in feature.shape)
+        if (feature.kind == "tensor" and -1 not in feature.shape and feature.dtype in np.sctypeDict)
         or (feature.kind == "image" and feature.dtype == "uint8" and feature.shape[-1:] == (3,))
     }
     names_source = "episode_metadata/file_path"

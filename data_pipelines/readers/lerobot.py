@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -144,6 +145,8 @@ class Reader:
                 columns[key] = self.video(key, row, to_numpy(table["timestamp"]).ravel().astype(float))
             elif feature["dtype"] == "image":
                 columns[key] = Pictures(map(image_file, table[key]))
+            elif not re.fullmatch(r"bool|u?int\d+|float\d+", feature["dtype"]):
+                notes.append(f"{key} was left out: it is {feature['dtype']}, not numbers.")
             elif key not in BOOKKEEPING:
                 columns[key] = to_numpy(table[key])
         rewards = columns.pop("next.reward", None)

@@ -111,6 +111,6 @@ def open_source(path: Path, options: Options) -> Source:
         trajectories.names,
         read,
         defaults={"control_mode": modes[0]},
-        spec=DatasetSpec([], {}, None, environment if cameras else None),
+        spec=DatasetSpec([], {}, None, environment if cameras and trajectories.task else None),
         details=trajectories.details | {"task": trajectories.task, "stored": stored},
     )

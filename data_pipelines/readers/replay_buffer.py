@@ -6,6 +6,7 @@ import json
 import math
 import zipfile
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,20 +24,9 @@ REAL_STORE = "replay_buffer.zarr"  # beside it, videos/EPISODE/CAMERA.mp4
 JPEG_2000 = "imagecodecs_jpeg2k"
 # Others, pickle above all, would let a store run code.
 CODECS = {
-    "blosc",
-    "bz2",
-    "bytes",
-    "crc32c",
-    "delta",
-    "gzip",
-    "lz4",
-    "lzma",
-    "shuffle",
-    "transpose",
-    "zlib",
-    "zstd",
-    JPEG_2000,
-}
+    "blosc", "bz2", "bytes", "crc32c", "delta", "gzip", "lz4", "lzma", "shuffle", "transpose", "vlen-utf8", "zlib",
+    "zstd", JPEG_2000,
+}  # fmt: skip
 MAX_CHUNK_BYTES = 2**31
 PUSH_T = {"action": (2,), "state": (5,), "keypoint": (9, 2)}
 VIDEO_TOLERANCE = 0.02  # seconds; more than half a frame of its 30 Hz recorder
@@ -88,6 +78,15 @@ def require_safe_codecs(folder: Any) -> None:
                 )
 
 
+def array_names(group: Any) -> Iterator[str]:
+    for folder in filter(lambda child: child.is_dir(), group.iterdir()):
+        newer = json.loads((folder / "zarr.json").read_bytes()) if (folder / "zarr.json").exists() else {}
+        if (folder / ".zgroup").exists() or newer.get("node_type") == "group":
+            yield from (f"{folder.name}/{name}" for name in array_names(folder))
+        else:
+            yield folder.name
+
+
 class Reader:
     def __init__(self, path: Path, options: Options):
         import zarr
@@ -107,7 +106,7 @@ class Reader:
                 raise UserError(f"{name} in {path} has chunks above the limit of 2 GB. Save it with smaller ones.")
             return array
 
-        names = sorted(folder.name for folder in (self.root / "data").iterdir() if folder.is_dir())
+        names = sorted(array_names(self.root / "data"))
         self.arrays = {name: open_array(f"data/{name}") for name in names}
         self.facts: dict[str, dict[Any, Any]] = defaultdict(dict)
         self.edges = [0, *open_array(ENDS)[:].tolist()]

@@ -48,23 +48,20 @@ def proprioception(columns: dict[str, Any], is_panda: bool) -> dict[str, np.ndar
     return known | ({GRIPPER_OPENING: (fingers[:, :1] - fingers[:, 1:2]) / PANDA_OPENING} if is_panda else {})
 
 
+def description(attributes: dict[str, Any]) -> dict[str, Any]:
+    arguments = json.loads(attributes.get("env_args", "{}"))
+    task = arguments.get("env_name") or attributes.get("env")
+    version = arguments.get("env_version") or attributes.get("repository_version")
+    settings = arguments.get("env_kwargs") or json.loads(attributes.get("env_info", "{}"))
+    return {"task": task and str(task), "robosuite": version and str(version), "settings": settings}
+
+
 def open_source(path: Path, options: Options) -> Source:
     file = h5py.File(path, "r")
     data, attributes = file["data"], dict(file["data"].attrs)
     names = sorted(data, key=lambda name: [int(digits) for digits in re.findall(r"\d+", name)])
-    if raw := "env_info" in attributes and "env_args" not in attributes:
-        task, version, settings = (
-            attributes.get("env"),
-            attributes.get("repository_version"),
-            json.loads(attributes["env_info"]),
-        )
-    else:
-        arguments = json.loads(attributes.get("env_args", "{}"))
-        task, version, settings = (
-            arguments.get("env_name"),
-            arguments.get("env_version"),
-            arguments.get("env_kwargs", {}),
-        )
+    details, raw = description(attributes), "env_info" in attributes and "env_args" not in attributes
+    settings = details["settings"]
     if not names:
         raise UserError(f"{path} has no episodes under data/. Check that the recording was saved.")
     language = json.loads(attributes.get("problem_info", "{}")).get("language_instruction", "")
@@ -77,16 +74,23 @@ def open_source(path: Path, options: Options) -> Source:
         notes.append(f"The masks name {len(missing)} episodes that the file lacks, such as {missing[0]}.")
     if "total" in attributes and attributes["total"] != (steps := sum(len(data[n].get("actions", ())) for n in names)):
         notes.append(f"The file gives its total as {attributes['total']} steps, and has {steps}.")
+    defaults = action_meaning(settings)
+    if attributes.get("macros_image_convention") in ("opengl", b"opengl"):  # as LIBERO's files say
+        defaults["flip"] = "rows"
+        notes += [] if options.flip else ["The file says that its frames are upside down, so their rows were reversed."]
 
     def read(number: int) -> RawEpisode:
         group = data[name := names[number]]
         columns = {k: x for k, x in hdf5.arrays_under(group).items() if not k.startswith("next_obs/") and k != "dones"}
         if (steps := max(map(len, columns.values()), default=0)) > MAX_STEPS:
             raise Damaged(f"it has {steps} steps, and the limit is {MAX_STEPS}")
-        if (promised := group.attrs.get("num_samples", steps)) != len(columns["actions"]):
-            raise Damaged(f"it has {len(columns['actions'])} actions, and should have {promised}")
-        if "states" in columns and len(states := columns.pop("states")):
-            columns["simulator_state"] = states
+        if (steps := len(columns["actions"])) != group.attrs.get("num_samples", steps):
+            raise Damaged(f"it has {steps} actions, and should have {group.attrs['num_samples']}")
+        # MimicGen and others add arrays that describe the whole episode.
+        apart = [k for k, x in columns.items() if len(x) != steps and not k.startswith("obs/") and k != "rewards"]
+        columns = {key: column for key, column in columns.items() if key not in apart}
+        if "states" in columns:
+            columns["simulator_state"] = columns.pop("states")
         rewards = columns.pop("rewards", None)
         return RawEpisode(
             name,
@@ -95,6 +99,7 @@ def open_source(path: Path, options: Options) -> Source:
             json.loads(group.attrs.get("ep_meta", "{}")).get("lang") or language,
             None if rewards is None else rewards[:],
             splits.get(name, UNASSIGNED if "train" in masks else TRAIN),
+            notes=[f"{key} was left out: it does not have a row for each step." for key in apart],
         )
 
     return Source.of(
@@ -103,7 +108,7 @@ def open_source(path: Path, options: Options) -> Source:
         names,
         read,
         roles={ACTION: "actions"},
-        defaults=action_meaning(settings),
-        details={"task": task and str(task), "robosuite": version and str(version), "settings": settings},
+        defaults=defaults,
+        details=details,
         notes=notes,
     )
