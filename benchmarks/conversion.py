@@ -1,6 +1,7 @@
 """Times `gap-jax convert` beside a plain TFDS builder, as whole commands that write the same episodes as PNG."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -68,12 +69,19 @@ def build_with_tfds(source: str, folder: str) -> None:
 def measure(output: Path, *arguments: Any) -> dict[str, float]:
     started = time.perf_counter()
     child = subprocess.Popen([sys.executable, *arguments, output], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
+    peak_kb = 0
+    while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+        # Not `ru_maxrss`, which starts from this process's own size.
+        peak_kb = max(
+            [peak_kb, *map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text()))]
+        )
+        time.sleep(0.02)
+    _, status, usage = ended
     seconds = time.perf_counter() - started
     assert not status, f"{arguments} failed"
     size = sum(path.stat().st_size for path in output.rglob("*.tfrecord-*"))
     busy = (usage.ru_utime + usage.ru_stime) / seconds
-    return {"seconds": seconds, "peak_mb": usage.ru_maxrss / 1024, "cores_busy": busy, "written_mb": size / 1e6}
+    return {"seconds": seconds, "peak_mb": peak_kb / 1024, "cores_busy": busy, "written_mb": size / 1e6}
 
 
 def time_conversion() -> dict[str, Any]:

@@ -8,6 +8,7 @@ import collections
 import dataclasses
 import hashlib
 import io
+import zlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
@@ -114,9 +115,9 @@ class DatasetSpec:
 
 def encode_png(picture: UInt8[np.ndarray, "height width *channels"] | Image.Image) -> bytes:
     buffer = io.BytesIO()
-    # Higher levels take three times as long to save a tenth of the bytes.
+    # Searching for repeats takes two to four times as long, and saves under a tenth of a camera frame's bytes.
     image = picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
-    image.save(buffer, "png", compress_level=1)
+    image.save(buffer, "png", compress_level=1, compress_type=zlib.Z_RLE)
     return buffer.getvalue()
 
 

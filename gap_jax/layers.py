@@ -6,8 +6,28 @@ Inside a scanned training step, XLA's CPU convolution is 10 to 100 times slower 
 import itertools
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
+
+from gap_jax.precision import matmul
+
+
+@jax.custom_vjp
+def project_frozen(
+    features: Float[Array, "rows channels"], kernel: Float[Array, "channels width"]
+) -> Float[Array, "rows width"]:
+    """For the backbone's bfloat16 features, which are multiplied as they are and need no gradient."""
+    return matmul(features, kernel, "bfloat16")
+
+
+def kernel_gradient(features: Array, upstream: Array) -> tuple[None, Array]:
+    # Left to itself, XLA transposes the large operand instead of the two small ones, at nearly twice the cost.
+    keep = jax.lax.optimization_barrier
+    return None, keep(matmul(keep(upstream.astype(jnp.bfloat16).T), features, "bfloat16")).T
+
+
+project_frozen.defvjp(lambda features, kernel: (project_frozen(features, kernel), features), kernel_gradient)
 
 
 class Conv(nn.Module):
@@ -37,8 +57,8 @@ class Pointwise(nn.Module):
     def __call__(self, x: Float[Array, "... channels"]) -> Float[Array, "... width"]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.width))
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
-        # Frozen features arrive in bfloat16 and are multiplied as they are.
-        y = jnp.matmul(x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype), preferred_element_type=jnp.float32)
+        rows = x.reshape(-1, x.shape[-1])
+        y = project_frozen(rows, kernel) if x.dtype == jnp.bfloat16 else rows @ kernel
         return (y + bias).reshape(*x.shape[:-1], self.width)
 
 

@@ -9,7 +9,7 @@ import torch
 
 from data_pipelines.table import Column
 from gap_jax.heads.diffusion import Diffusion, signal_shares
-from gap_jax.layers import Conv, Upsample, mish
+from gap_jax.layers import Conv, Upsample, mish, project_frozen
 from gap_jax.normalisation import denormalise, fit_range, normalise
 from gap_jax.training.loop import Member, fit
 from gap_jax.training.step import Objective, Settings
@@ -97,3 +97,11 @@ def test_flat_dimensions_are_named_stay_bounded_and_come_back(capsys):
     np.testing.assert_allclose(denormalise(normalise(values, span), span), values, atol=1e-12)
     assert np.abs(normalise(np.array([0.71, 0.02, 5]), span)).max() <= 1  # an outlier of twenty times the range
     assert denormalise(np.ones(3), span)[0] == 0.7
+
+
+def test_the_gradient_through_frozen_features_is_the_plain_one_to_bfloat16():
+    features, kernel = jax.random.normal(KEY, (300, 6), jnp.bfloat16), jax.random.normal(KEY, (6, 4))
+    ours, plain = (
+        jax.grad(lambda kernel, f=f: (f(features, kernel) ** 2).mean())(kernel) for f in (project_frozen, jnp.matmul)
+    )
+    np.testing.assert_allclose(ours, plain, atol=0.01)

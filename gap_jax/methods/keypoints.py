@@ -1,5 +1,6 @@
 """GAP's policy: diffusion on each camera's 2-D keypoints, with the adapter fine-tuned by the diffusion loss alone."""
 
+import random
 from collections.abc import Callable
 from typing import Any
 
@@ -79,15 +80,17 @@ class KeypointMethod(Method):
         return heading.turn_actions(chunks, direction * yaw, self.actions)
 
     def examples(self, training: Training) -> list[dict[str, np.ndarray]]:
-        episodes = []
-        for episode in map(self.prepared, tracked("Encoding demonstrations", training.dataset, "episode")):
+        episodes, count = {}, len(training.dataset)
+        # In an order of its own, so that workers who want the same features encode different ones instead of queueing.
+        for number in tracked("Encoding demonstrations", random.SystemRandom().sample(range(count), count), "episode"):
+            episode = self.prepared(training.dataset[number])
             assert episode.actions is not None
             columns = {key: episode.arrays[key] for key in self.array_keys}
             columns["actions"] = action_chunks(episode.actions, self.actions, self.config.head.horizon)
             for camera in self.spec.cameras:
                 columns[camera.name] = cached_features(training.backbone, episode.frames[camera.name])
-            episodes.append(columns)
-        return episodes
+            episodes[number] = columns
+        return [episodes[number] for number in range(count)]
 
     def statistics(self, table: Table) -> dict[str, Any]:
         arrays = {key: table[key].load() for key in self.array_keys}
