@@ -28,6 +28,7 @@ def over_first_axis(function: Callable[[Any], Any], rows: Any, side_by_side: boo
     """Side by side on an accelerator, and in turn on a CPU, which is faster there and gives the bits of one alone."""
     import jax
 
-    if side_by_side or jax.default_backend() != "cpu":
+    # A single row is never mapped side by side, which would run both branches of every condition.
+    if side_by_side or (jax.default_backend() != "cpu" and len(jax.tree.leaves(rows)[0]) > 1):
         return jax.vmap(function)(rows)
     return jax.lax.map(function, rows)

@@ -106,6 +106,7 @@ main(sys.argv[1:])
 
 def test_nothing_is_overwritten_unasked(tmp_path, refused):
     source, out = write_zarr(tmp_path / "buffer.zarr", None), write(tmp_path / "out", [episode()]).folder
+    assert "must be a local path" in refused("convert", source, "gs://lab/out")
     assert "add --overwrite" in refused("convert", source, out)
     assert "one inside the other" in refused("convert", source, source / "rlds")
     assert "one inside the other" in refused("convert", out, out, "--overwrite")

@@ -4,10 +4,10 @@ import argparse
 import dataclasses
 import json
 import os
-from pathlib import Path
 from typing import Any
 
 from data_pipelines.options import Options
+from gap_jax.commands.paths import local_argument
 
 
 def announce(dataset: Any) -> None:
@@ -65,8 +65,8 @@ def subset(arguments: argparse.Namespace) -> None:
 def register(add_command: Any) -> None:
     def add_writer(handler: Any, summary: str, source: str, **count: Any) -> argparse.ArgumentParser:
         command = add_command(handler.__name__, summary, handler)
-        command.add_argument(source, type=Path, metavar="SRC", **count)
-        command.add_argument("destination", type=Path, metavar="DST")
+        command.add_argument(source, type=local_argument, metavar="SRC", **count)
+        command.add_argument("destination", type=local_argument, metavar="DST")
         command.add_argument("--overwrite", action="store_true", help="replace the dataset that DST holds")
         return command
 
@@ -79,9 +79,11 @@ def register(add_command: Any) -> None:
     command.add_argument("--to_control_mode", metavar="NAME", help="convert ManiSkill actions, as to pd_ee_delta_pose")
 
     command = add_command("inspect", "show a dataset's counts, schema, action ranges, problems and frames", inspect)
-    command.add_argument("dataset", type=Path, metavar="DATASET")
+    command.add_argument("dataset", type=local_argument, metavar="DATASET")
     command.add_argument("--json", action="store_true", help="print JSON, for scripts")
-    command.add_argument("--sheet", type=Path, metavar="FILE", help="where the contact sheet goes; else into the cache")
+    command.add_argument(
+        "--sheet", type=local_argument, metavar="FILE", help="where the contact sheet goes; else into the cache"
+    )
 
     add_writer(merge, "join datasets whose actions and observations mean the same", "sources", nargs="+")
 

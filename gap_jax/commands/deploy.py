@@ -3,10 +3,10 @@
 import argparse
 import dataclasses
 import os
-from pathlib import Path
 from typing import Any
 
 from data_pipelines.options import Options
+from gap_jax.commands.paths import local_argument
 from gap_jax.commands.runs import BACKBONE_HELP
 
 KEY_MAP_FLAGS = ("camera", "map", "rotation", "opening_range", "calibration", "flip")
@@ -60,11 +60,11 @@ def register(add_command: Any) -> None:
 
     command = add_command("export", "write a policy as safetensors and JSON", export)
     command.add_argument("source", metavar="DIR")
-    command.add_argument("destination", type=Path, metavar="OUT")
+    command.add_argument("destination", type=local_argument, metavar="OUT")
 
     command = add_command("keypoints", "draw the pre-trained adapter's keypoints on a video", keypoints)
     command.add_argument("source", metavar="DIR", help=SOURCE_HELP)
-    command.add_argument("video", type=Path, metavar="VIDEO")
-    command.add_argument("out", type=Path, metavar="OUT.mp4")
+    command.add_argument("video", type=local_argument, metavar="VIDEO")
+    command.add_argument("out", type=local_argument, metavar="OUT.mp4")
     command.add_argument("--mount", choices=("fixed", "wrist"), default="fixed", help="where the camera was")
     command.add_argument("--backbone", help=BACKBONE_HELP)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from data_pipelines.errors import UserError
+from gap_jax.commands.paths import folder_argument, local_argument
 
 DEFAULT_CONFIG = "gap3d"
 BACKBONE_HELP = "where the backbone's weights are, if not where they were in training"
@@ -24,12 +25,6 @@ EVALUATION_FLAGS = {
     "shift": (str, "the domain shift"),
     "videos": (int, "how many successes, and how many failures, to film"),
 }
-
-
-def folder_argument(text: str) -> Path:
-    from data_pipelines import buckets
-
-    return buckets.locate(text)
 
 
 def start_training(arguments: argparse.Namespace) -> None:
@@ -165,7 +160,7 @@ def register(add_command: Any) -> None:
     for name, (kind, summary) in EVALUATION_FLAGS.items():
         command.add_argument(f"--{name}", type=kind, help=summary)
     command.add_argument("--backbone", help=BACKBONE_HELP)
-    command.add_argument("--out", type=Path, help="the folder for results.json and the rest")
+    command.add_argument("--out", type=local_argument, help="the folder for results.json and the rest")
     command.add_argument(
         "--allow_mismatch", action="store_true", help="accept a simulator that differs from the data's"
     )

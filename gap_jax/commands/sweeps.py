@@ -5,7 +5,8 @@ import signal
 from typing import Any
 
 from data_pipelines.errors import Stopped, UserError
-from gap_jax.commands.runs import add_config, add_training_flags, folder_argument, start_training
+from gap_jax.commands.paths import folder_argument
+from gap_jax.commands.runs import add_config, add_training_flags, start_training
 
 DEFAULT_PACK = 8
 

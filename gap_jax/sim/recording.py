@@ -17,7 +17,7 @@ from data_pipelines.progress import progress_bar, say
 from gap_jax.sim.environment import describe, open_environment
 from gap_jax.sim.workers import default_worker_count, simulator_workers
 
-RECIPE_VERSION = 1  # part of every cache key: raise it when the same inputs would give other episodes
+RECIPE_VERSION = 2  # part of every cache key: raise it when the same inputs would give other episodes
 PROXY_TASK = "GapProxyLift-v1"
 PROXY_ENTITIES = ["gripper", "object"]
 SHARD = "episode.tfrecord"
