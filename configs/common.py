@@ -18,16 +18,23 @@ def common_config() -> ConfigDict:
                 "image_size": 224,
                 "merge_idle": 0.5,
             },
-            "proxy": {"path": placeholder(str), "episodes": 60, "stride": 4, "image_size": 224},
+            "proxy": {"path": placeholder(str), "scene": "varied", "episodes": 60, "stride": 4, "image_size": 224},
             "backbone": {"name": "facebook/dinov2-small", "image_size": 224, "layers": (-1,), "dtype": "auto"},
-            "adapter": {"width": 64, "bottleneck": 32, "keypoints": (4, 12)},
+            "adapter": {"pooler": "keypoints", "width": 64, "bottleneck": 32, "keypoints": (4, 12)},
             "pretrain": {
                 "steps": 1500,
                 "batch_size": 32,
                 "learning_rate": 3e-3,
                 "seed": 0,
-                "loss_weights": {"centre": 0.3, "spread": 0.5, "diversity": 2.0},
+                "loss_weights": {
+                    "centre": 0.3,
+                    "spread": 0.5,
+                    "diversity": 2.0,
+                    "sharpness": 0.0,
+                    "repeatability": 0.0,
+                },
                 "diversity_margin": 0.15,
+                "margin_scale": 0.0,
             },
             "head": {
                 "horizon": 16,
@@ -55,6 +62,7 @@ def common_config() -> ConfigDict:
                 "max_steps": placeholder(int),
                 "shift": "none",
                 "videos": 2,
+                "keypoint_episodes": 4,
             },
         }
     )

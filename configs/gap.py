@@ -9,7 +9,7 @@ from gap_jax.configs.common import common_config
 
 PAPER = {
     "data": {"merge_idle": 0.0},
-    "proxy": {"episodes": 100, "stride": 1},
+    "proxy": {"scene": "robomimic", "episodes": 100, "stride": 1},
     "backbone": {"layers": (-1,)},
     "adapter": {
         "width": 256,
@@ -38,11 +38,14 @@ PAPER = {
 }
 
 
-def get_config(variant: str = "") -> ConfigDict:
+def get_config(variant: str = "", name: str = "gap") -> ConfigDict:
+    """The baselines start from this under their own `name`, so that they share all that is not their own."""
     config = common_config()
-    config.name = f"gap:{variant}" if variant else "gap"
-    config.method = "keypoints"
+    config.name = f"{name}:{variant}" if variant else name
+    config.method = "pooled"
     config.adapter.proprioception = "plain"
+    config.adapter.geoprop = {"width": 16, "film": True, "state_token": True, "look_ahead": 4}
+    config.adapter.heads = 8
     config.adapter.learning_rate_scale = 0.5
     config.adapter.heading_frame = True
     config.adapter.noise = {"keypoints": 0.01, "far_keypoints": 0.2, "state": 0.05, "horizontal_position": 1.0}

@@ -38,9 +38,13 @@ def merge_idle_steps(episode: Episode, spec: ActionSpec, threshold: float) -> Ep
     A policy that sees one frame cannot tell the start of a pause from its end, and would stay in it.
     """
     assert episode.actions is not None
+    if spec.limits_declared:  # a recording may hold more than its controller took
+        episode = dataclasses.replace(
+            episode, actions=episode.actions.clip(spec.low, spec.high, dtype=episode.actions.dtype)
+        )
     if not threshold or not spec.translation:
         return episode
-    actions = episode.actions
+    actions = np.asarray(episode.actions)
     paces = [(spec.translation, 1e-6), (spec.rotation, LEAST_BRISK_TURN * max(spec.high))]
     limits = [
         (part, threshold * max(np.quantile(np.linalg.norm(actions[:, part], axis=1), BRISK_QUANTILE), least))
@@ -63,6 +67,11 @@ def merge_idle_steps(episode: Episode, spec: ActionSpec, threshold: float) -> Ep
 
 def windows(length: int, horizon: int) -> Int[np.ndarray, "length horizon"]:
     return np.arange(length)[:, None] + np.arange(horizon)
+
+
+def histories(values: Float[np.ndarray, "steps ..."], length: int) -> Float[np.ndarray, "steps length ..."]:
+    """The `length` values up to each step. Before the start the robot was as it is then."""
+    return values[np.maximum(windows(len(values), length) - length + 1, 0)]
 
 
 def action_chunks(

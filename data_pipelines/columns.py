@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from data_pipelines.episode import GRIPPER_OPENING, GRIPPER_POSE, MAX_STEPS
+from data_pipelines.episode import GRIPPER_OPENING, GRIPPER_POSE, require_length
 from data_pipelines.errors import Damaged, UserError, suggestion
 from data_pipelines.options import ROTATIONS, Options
 from data_pipelines.readers.base import Pictures
@@ -36,8 +36,7 @@ def is_numbers(column: Any) -> bool:
 def load(name: str, column: Any) -> np.ndarray:
     if not is_numbers(column):
         raise UserError(f"{name} is not a column of up to {MAX_VALUES} numbers a step. Map another one.")
-    if not 0 < (steps := column.shape[0]) <= MAX_STEPS:
-        raise Damaged(f"{name} has {steps} steps, and an episode has from 1 to {MAX_STEPS}")
+    require_length(column.shape[0], name)
     values = np.asarray(column[:])
     return values[:, None] if values.ndim == 1 else values
 

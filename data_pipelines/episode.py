@@ -17,12 +17,20 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image
 
+from data_pipelines.errors import Damaged
+
 STATE = "state"  # joint positions, or whatever the robot reports of itself
 GRIPPER_POSE = "gripper_pose"  # the point between the fingertips: xyz, wxyz
 GRIPPER_OPENING = "gripper_opening"  # 0 when shut on nothing, 1 when wide open
 GOAL = "goal"  # what the task declares and no camera shows; a place, if it has one, comes first
 TRAIN, VALIDATION = "train", "val"  # Octo and OpenVLA look for exactly these names
 MAX_STEPS = 50_000
+PANDA_OPENING = 0.08  # metres
+
+
+def require_length(steps: int, of: str = "it") -> None:
+    if not 0 < steps <= MAX_STEPS:
+        raise Damaged(f"{of} has {steps} steps, and an episode has from 1 to {MAX_STEPS}")
 
 
 @dataclasses.dataclass(frozen=True)

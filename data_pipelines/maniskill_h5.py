@@ -4,14 +4,14 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import h5py
 import numpy as np
 from jaxtyping import Float
 
 from data_pipelines import storage
-from data_pipelines.episode import MAX_STEPS
+from data_pipelines.episode import require_length
 from data_pipelines.errors import Damaged, UserError
 
 # Faster than 3 m/s at ManiSkill's 20 Hz is a reset in mid-episode, not motion.
@@ -37,6 +37,8 @@ class Trajectory:
 
 @dataclasses.dataclass(frozen=True)
 class TrajectoryFile:
+    simulator: ClassVar[str] = "maniskill"
+    control_mode: ClassVar[None] = None  # any, since its actions are converted
     path: Path
     task: str  # empty if the file names none
     options: dict[str, Any]
@@ -61,8 +63,7 @@ class TrajectoryFile:
                 raise UserError(
                     f"{self.path} has actions for several robots, and gap-jax drives one. Choose another task."
                 )
-            if len(group["actions"]) > MAX_STEPS:
-                raise Damaged(f"{name} in {self.path} is longer than the limit of {MAX_STEPS} steps. Split it.")
+            require_length(len(group["actions"]), f"{name} in {self.path}")
             actions = group["actions"][:]
             states = group.get("env_states")
             damage = find_damage(actions, states)

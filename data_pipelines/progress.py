@@ -19,8 +19,8 @@ def progress_bar(label: str, total: int | None, unit: str, done: int = 0) -> tqd
     )
 
 
-def tracked(label: str, items: Any, unit: str) -> Iterator[Any]:
-    with progress_bar(label, len(items), unit) as bar:
+def tracked(label: str, items: Any, unit: str, total: int | None = None) -> Iterator[Any]:
+    with progress_bar(label, len(items) if total is None else total, unit) as bar:
         for item in items:
             yield item
             bar.update()

@@ -14,23 +14,26 @@ from data_pipelines import buckets
 from data_pipelines.errors import UserError, suggestion
 from data_pipelines.records import flatten
 from gap_jax.configs.common import common_config
+from gap_jax.sim import shifts
 
 SHIPPED = Path(__file__).parent / "configs"
 MAX_SEED = 2**31 - 1
 PATHS = ("data.path", "proxy.path", "backbone.name")
 # Runs that differ only in these train in one program.
 PACKED = ("seed", "train.learning_rate", "train.weight_decay", "heatmaps.learning_rate", "closeups.learning_rate")
+WORDS = ("adapter.prompts", "adapter.regions")  # every other tuple has numbers
 CHOICES = {
-    "adapter.proprioception": ("plain", "none"),
+    "adapter.proprioception": ("plain", "none", "geoprop"),
+    "adapter.pooler": ("keypoints", "average", "attention"),
     "backbone.dtype": ("auto", "float32", "bfloat16"),
-    "eval.shift": ("none",),
     "head.denoiser": ("mlp", "unet"),
     "head.prediction": ("noise", "sample"),
     "head.sampler": ("ddim", "ddpm"),
+    "proxy.scene": ("varied", "same_table", "other_table", "robomimic"),
 }
 # By the last part of a field's name. Every other number may also be zero, and only layers may be negative.
 POSITIVE = {
-    "batch_size", "checkpoint_every", "diffusion_steps", "episodes", "execute_steps", "expert_demos", "horizon",
+    "batch_size", "checkpoint_every", "diffusion_steps", "episodes", "execute_steps", "expert_demos", "heads", "horizon",
     "image_size", "keypoints", "learning_rate", "max_steps", "noise_draws", "num_demos", "num_envs", "sample_steps",
     "steps", "stride", "width", "widths",
 }  # fmt: skip
@@ -91,7 +94,7 @@ def load(source: str, overrides: list[str]) -> ConfigDict:
 
 def located(field: str, path: str | None) -> str | None:
     """One of `PATHS`, made independent of the working directory. A backbone may also be a name."""
-    if not path or (field == "backbone.name" and not Path(path).expanduser().is_dir()):
+    if not path or (field == "backbone.name" and not Path(path).expanduser().exists()):
         return path
     if not (resolved := buckets.absolute(buckets.locate(path))).exists():
         raise UserError(f"{field} is {path}, which does not exist. Check the path.")
@@ -111,7 +114,12 @@ def check_values(values: dict[str, Any]) -> None:
     for field, value in values.items():
         if field in CHOICES and value not in CHOICES[field]:
             raise UserError(f"{field} is {value!r}. Choose from: {', '.join(CHOICES[field])}.")
-        if isinstance(value, tuple | list) and not (value and all(isinstance(item, int) for item in value)):
+        if field == "eval.shift":
+            shifts.parse(value)
+        if field in WORDS:
+            if not all(isinstance(item, str) and item.strip() for item in value):
+                raise UserError(f"""{field} is {value}. Give words, as in --config.{field}="('hold',)".""")
+        elif isinstance(value, tuple | list) and not (value and all(isinstance(item, int) for item in value)):
             raise UserError(f'{field} is {value}. Give whole numbers, as in --config.{field}="(1,2)".')
         for number in value if isinstance(value, tuple | list) else [value]:
             if isinstance(number, int | float):
@@ -134,6 +142,10 @@ def validate(config: ConfigDict) -> None:
     check_values(values)
     head = config.head
     rules = {
+        "Only the keypoints pooler can be pre-trained, so with another pretrain.steps must be 0": (
+            config.adapter.pooler == "keypoints" or not config.pretrain.steps
+        ),
+        "pretrain.loss_weights must not all be 0": any(config.pretrain.loss_weights.values()),
         "execute_steps must not exceed head.horizon": config.execute_steps <= head.horizon,
         "head.sample_steps must not exceed head.diffusion_steps": head.sample_steps <= head.diffusion_steps,
         "adapter.keypoints takes two counts, the gripper's and the object's": len(config.adapter.keypoints) == 2,

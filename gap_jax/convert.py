@@ -4,12 +4,14 @@ import contextlib
 import dataclasses
 from pathlib import Path
 
-from data_pipelines import conversion, rlds
+from data_pipelines import conversion, rlds, robosuite_h5
 from data_pipelines.errors import UserError
 from data_pipelines.options import MAX_SIDE, Options
 from data_pipelines.readers import maniskill, robomimic
 from data_pipelines.readers.base import Source
 from data_pipelines.readers.detection import open_source
+from gap_jax.sim.environment import installed_version
+from gap_jax.sim.redrawn_source import redrawn
 from gap_jax.sim.renderer import simulator_installed
 from gap_jax.sim.replayed_source import replayed
 
@@ -38,14 +40,16 @@ def with_frames(source: Source, replay: Replay) -> contextlib.AbstractContextMan
             f"{source.path} has no observations, and replaying its states needs its task's name and ManiSkill. "
             f'In a checkout of gap_jax, run: pip install ".[maniskill]". {WITHOUT_FRAMES}'
         )
-    if replay.enabled and source.format == robomimic.RAW:
-        version = source.details["robosuite"] or "of an unknown version"
-        too_old = tuple(version.split(".")[:2]) in {("0", "3"), *(("1", minor) for minor in "0123")}
-        cause = "Its scenes cannot be replayed in a current robosuite" if too_old else "Replaying them needs robosuite"
-        raise UserError(
-            f"{source.path} holds only simulator states, from robosuite {version}. {cause}, and gap-jax does not run "
-            f"robosuite. Extract observations with robomimic's dataset_states_to_obs.py first. {WITHOUT_FRAMES}"
-        )
+    if replay.enabled and source.format in robomimic.FORMATS:
+        if not (obstacle := robosuite_h5.obstacle(source, installed_version("robosuite"))):
+            return redrawn(source, replay.image_size)
+        if source.format == robomimic.RAW:
+            raise UserError(
+                f"{source.path} has no observations, and cannot be replayed for them: {obstacle}. Extract them with "
+                f"robomimic's dataset_states_to_obs.py in the version that recorded it. {WITHOUT_FRAMES}"
+            )
+        note = f"Its own observations were kept, and there is no simulator to score a policy in: {obstacle}."
+        source = dataclasses.replace(source, notes=[*source.notes, note])
     return contextlib.nullcontext(source)
 
 

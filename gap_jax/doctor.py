@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from data_pipelines import storage
-from data_pipelines.episode import EnvironmentSpec
 from data_pipelines.errors import UserError
 from gap_jax import runtime, sources
 from gap_jax.configs.common import common_config
-from gap_jax.sim.renderer import BACKEND_VARIABLE, renderer_variables
-from gap_jax.sim.scenes import start
+from gap_jax.sim.environment import spec_for
+from gap_jax.sim.play import start
+from gap_jax.sim.renderer import BACKEND_VARIABLE, renderer_variables, simulator_installed
 from gap_jax.sim.workers import simulator_workers
 
 LEAST_FREE_GB = 3
@@ -61,25 +61,32 @@ def check_weights() -> str:
     return f"{settings.name} encodes a frame to {features.shape[1:]}"
 
 
-def check_renderer() -> str:
-    return "software Vulkan" if renderer_variables()[BACKEND_VARIABLE] == "cpu" else "the GPU's Vulkan"
+def check_renderer(simulator: str) -> str:
+    return "in software" if renderer_variables(simulator)[BACKEND_VARIABLE] == "cpu" else "on the GPU"
 
 
-def check_simulator() -> str:
-    with simulator_workers(1) as worker:
-        spec = EnvironmentSpec("maniskill", sources.DEFAULT_TASK, "pd_ee_delta_pose", 64)
+def check_simulator(task: str) -> str:
+    spec = spec_for(task, None, 64)
+    with simulator_workers(1, spec.simulator) as worker:
         _, observation = worker.submit(start, spec, 0).result()
     if observation["image"].std() < 1:
         raise UserError(f"The simulator draws blank frames. Set {BACKEND_VARIABLE}=cpu to use the software renderer.")
-    return f"{sources.DEFAULT_TASK} builds and renders"
+    return f"{task} builds and renders"
+
+
+def check_robosuite() -> str:
+    if not simulator_installed("robosuite"):
+        return 'not installed; only robomimic/ tasks need it (pip install ".[robosuite]")'
+    return f"{check_simulator('robomimic/Lift')} {check_renderer('robosuite')}"
 
 
 CHECKS: dict[str, Callable[[], str]] = {
     "cache": check_cache,
     "devices": check_devices,
     "weights": check_weights,
-    "renderer": check_renderer,
-    "simulator": check_simulator,
+    "renderer": lambda: f"Vulkan {check_renderer('maniskill')}",
+    "simulator": lambda: check_simulator(sources.DEFAULT_TASK),
+    "robosuite": check_robosuite,
 }
 
 

@@ -79,6 +79,12 @@ def cell_centres(height: int, width: int) -> Float[Array, "cells 2"]:
     return jnp.stack([x.ravel(), y.ravel()], axis=-1)
 
 
+def bilinear_shares(places: Float[Array, "n 2"], side: int) -> Float[Array, "n cells"]:
+    """Each place, in unit coordinates, spread over the cells of a square grid that it lies between."""
+    x, y = jnp.maximum(0, 1 - jnp.abs(to_pixels(places, side).clip(0, side - 1).T[..., None] - jnp.arange(side)))
+    return (y[:, :, None] * x[:, None]).reshape(len(places), -1)
+
+
 def rotate(quaternion: Float[Array, "... 4"], vector: Float[Array, "... 3"]) -> Float[Array, "... 3"]:
     twice = 2 * jnp.cross(quaternion[..., 1:], vector)
     return vector + quaternion[..., :1] * twice + jnp.cross(quaternion[..., 1:], twice)

@@ -3,6 +3,7 @@
 Inside a scanned training step, XLA's CPU convolution is 10 to 100 times slower than this form.
 """
 
+import functools
 import itertools
 
 import flax.linen as nn
@@ -13,21 +14,40 @@ from jaxtyping import Array, Bool, Float
 from gap_jax.precision import matmul
 
 
-@jax.custom_vjp
-def project_frozen(
-    features: Float[Array, "rows channels"], kernel: Float[Array, "channels width"]
+def pinned(x: Array) -> Array:
+    """Laid out row by row in memory. A barrier alone leaves XLA free to choose the layout, and to undo a transposition."""
+    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def project(
+    rows: Float[Array, "rows channels"], kernel: Float[Array, "channels width"], dtype: str
 ) -> Float[Array, "rows width"]:
-    """For the backbone's bfloat16 features, which are multiplied as they are and need no gradient."""
-    return matmul(features, kernel, "bfloat16")
+    return matmul(rows, kernel, dtype)
 
 
-def kernel_gradient(features: Array, upstream: Array) -> tuple[None, Array]:
-    # Left to itself, XLA transposes the large operand instead of the two small ones, at nearly twice the cost.
-    keep = jax.lax.optimization_barrier
-    return None, keep(matmul(keep(upstream.astype(jnp.bfloat16).T), features, "bfloat16")).T
+def project_gradients(dtype: str, inputs: tuple[Array, Array], upstream: Array) -> tuple[Array, Array]:
+    # Left to itself, XLA widens and transposes the large operand instead of the small ones, at five times the cost.
+    rows, kernel = inputs
+    to_kernel = pinned(matmul(pinned(upstream.T), rows, dtype)).T
+    return matmul(upstream, pinned(kernel.T), dtype).astype(rows.dtype), to_kernel.astype(kernel.dtype)
 
 
-project_frozen.defvjp(lambda features, kernel: (project_frozen(features, kernel), features), kernel_gradient)
+project.defvjp(lambda rows, kernel, dtype: (project(rows, kernel, dtype), (rows, kernel)), project_gradients)
+
+
+class Pointwise(nn.Module):
+    """A dense layer on the last axis, which multiplies in `dtype`, or else in that of its input."""
+
+    width: int
+    dtype: str | None = None
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... channels"]) -> Float[Array, "... width"]:
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.width))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        y = project(x.reshape(-1, x.shape[-1]), kernel, self.dtype or x.dtype.name)
+        return (y + bias).reshape(*x.shape[:-1], self.width)
 
 
 class Conv(nn.Module):
@@ -36,6 +56,7 @@ class Conv(nn.Module):
     width: int
     kernel: int
     stride: int = 1
+    dtype: str | None = None
 
     @nn.compact
     def __call__(self, x: Float[Array, "b *space channels"]) -> Float[Array, "b *strided width"]:
@@ -45,21 +66,7 @@ class Conv(nn.Module):
             padded[:, *(slice(start, start + size, self.stride) for start, size in zip(starts, space, strict=True))]
             for starts in itertools.product(range(self.kernel), repeat=len(space))
         ]
-        return Pointwise(self.width, name="taps")(jnp.concatenate(taps, axis=-1))
-
-
-class Pointwise(nn.Module):
-    """A dense layer on the last axis. Flattening the others first keeps its gradient a plain matrix product."""
-
-    width: int
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "... channels"]) -> Float[Array, "... width"]:
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.width))
-        bias = self.param("bias", nn.initializers.zeros, (self.width,))
-        rows = x.reshape(-1, x.shape[-1])
-        y = project_frozen(rows, kernel) if x.dtype == jnp.bfloat16 else rows @ kernel
-        return (y + bias).reshape(*x.shape[:-1], self.width)
+        return Pointwise(self.width, self.dtype, name="taps")(jnp.concatenate(taps, axis=-1))
 
 
 class Upsample(nn.Module):

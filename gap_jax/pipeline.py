@@ -64,7 +64,7 @@ def check_scenes(config: Any, dataset: Any, array_keys: list[str], evaluating: b
         if evaluating:
             require_simulator(dataset.spec)
         if evaluating and not environment.robot:  # the data was not made by this simulator
-            with simulator_workers(1) as worker:
+            with simulator_workers(1, environment.simulator) as worker:
                 live, _ = worker.submit(describe, environment).result()
             Protocol.of(config).compare_environments(dataset.spec, live, array_keys)
 
@@ -113,11 +113,14 @@ def learn(runs: list[Run], last_stage: str) -> tuple[Path, dict[str, UserError]]
 
 
 def score(policy: Any, folder: Path, protocol: Protocol, out: Path, simulators: Simulators) -> None:
+    from gap_jax.adapters.finder import KeypointFinder
     from gap_jax.evaluation.evaluate import evaluate
     from gap_jax.evaluation.held_out import evaluate_held_out
+    from gap_jax.saved import ADAPTER
 
     if policy.spec.environment:
-        evaluate(policy, protocol, out, simulators)
+        finder = KeypointFinder(folder, policy.config.backbone.name) if (folder / ADAPTER).exists() else None
+        evaluate(policy, protocol, out, simulators, finder)
     elif protocol.scoring != Protocol.of(policy.config).scoring:
         raise UserError(
             f"{folder} has no simulated task, and is scored on held-out episodes. Leave out the scene flags."
@@ -174,7 +177,7 @@ def evaluate_run(
             for field, value in protocol.scoring.items()
             if value != own.scoring[field]
         )
-        inside = Path("evaluations", name) if name else Path()
+        inside = Path(run_folder.EVALUATIONS, name) if name else Path()
         if name and out and out.resolve() == local.resolve():
             raise UserError(f"{folder} is kept for the run's own scenes. Choose another --out, or leave it out.")
         with run_folder.exclusive(target := out or local / inside):

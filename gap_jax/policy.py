@@ -13,6 +13,8 @@ from ml_collections import ConfigDict
 from data_pipelines.episode import GRIPPER_POSE, DatasetSpec
 from data_pipelines.errors import UserError
 from gap_jax import runtime, saved
+from gap_jax.adapters.grouping import Points
+from gap_jax.backbones.backbone import PackedFeatures
 from gap_jax.methods.base import make_method
 from gap_jax.program import shared_program
 
@@ -20,7 +22,10 @@ Chunk = Float[np.ndarray, "horizon action"]
 
 
 class Policy:
-    """Execute the first `metadata["execute_steps"]` actions of each chunk, then call `infer` again."""
+    """Execute the first `metadata["execute_steps"]` actions of each chunk, then call `infer` again.
+
+    The keys in `metadata["history_keys"]` have a leading axis of the steps since the last call, which ends with now.
+    """
 
     def __init__(self, record: dict[str, Any], params: Any, constants: Any, backbone: str | None = None):
         self.record = record
@@ -35,6 +40,7 @@ class Policy:
             camera.name: ((camera.height, camera.width, 3), "uint8") for camera in self.spec.cameras
         }
         self.inputs |= {key: (tuple(self.spec.arrays[key]), "float32") for key in self.method.array_keys}
+        self.history_keys, self.history_steps = self.method.history_keys, self.config.execute_steps
         self.metadata = {
             "method": self.config.name,
             "horizon": self.config.head.horizon,
@@ -43,6 +49,7 @@ class Policy:
             "control_mode": self.method.actions.control_mode,
             "rate_hz": self.method.actions.rate_hz,
             "inputs": {key: {"shape": list(shape), "dtype": dtype} for key, (shape, dtype) in self.inputs.items()},
+            "history_keys": self.history_keys,
         }
         self.reset()
 
@@ -59,6 +66,8 @@ class Policy:
 
     def with_lenses(self, distortions: Mapping[str, list[float] | None]) -> Self:
         """For cameras, by name, whose lenses are not those of the demonstrations."""
+        if all(distortions.get(camera.name, camera.distortion) == camera.distortion for camera in self.spec.cameras):
+            return self
         record = copy.deepcopy(self.record)
         for camera in record["spec"]["cameras"]:
             camera["distortion"] = distortions.get(camera["name"], camera.get("distortion"))
@@ -70,16 +79,26 @@ class Policy:
 
     def example_observation(self) -> dict[str, np.ndarray]:
         blank = {key: np.zeros(shape, dtype) for key, (shape, dtype) in self.inputs.items()}
-        return blank | {key: np.array(self.record["example"][key], np.float32) for key in self.method.array_keys}
+        example = blank | {key: np.array(self.record["example"][key], np.float32) for key in self.method.array_keys}
+        return example | {key: example[key][None] for key in self.history_keys}
 
     def infer(self, observation: Mapping[str, Any]) -> dict[str, Chunk]:
         batch = {key: value[None] for key, value in self.checked_observation(observation).items()}
         return {"actions": self.infer_together([self], batch)[0]}
 
+    def present(self, observation: Mapping[str, Any]) -> dict[str, Any]:
+        """Without the earlier steps."""
+        return {key: value[-1] if key in self.history_keys else value for key, value in observation.items()}
+
+    def filled(self, history: np.ndarray) -> np.ndarray:
+        """As many steps as the program takes. Before the first of them the robot was as it is then."""
+        return history[np.maximum(np.arange(len(history) - self.history_steps, len(history)), 0)]
+
     def infer_together(
         self, forks: Sequence["Policy | None"], observations: Mapping[str, Any]
     ) -> Float[np.ndarray, "forks horizon action"]:
         """One compiled call for several episodes. `observations` have a row for each, and may lie on the device.
+        Their histories are `filled`.
 
         Rows whose fork is None are skipped, which keeps the batch's shape, and so its program, the same.
         """
@@ -99,20 +118,27 @@ class Policy:
 
     def landmarks(self, observation: Mapping[str, Any]) -> dict[str, Float[np.ndarray, "groups points 2"]]:
         """The keypoints or anchors in each camera's pixels, NaN where there are none. Leaves the episode as it is."""
-        return jax.device_get(
-            self._program.landmarks(self._weights, self._memory, self.checked_observation(observation))
-        )
+        return {camera: np.asarray(points.pixels) for camera, points in self.points(observation)[0].items()}
+
+    def points(self, observation: Mapping[str, Any]) -> tuple[dict[str, Points], dict[str, PackedFeatures]]:
+        """With what else the method knows of them, and the backbone's features, each by camera."""
+        return jax.device_get(self._program.points(self._weights, self._memory, self.checked_observation(observation)))
 
     def checked(self, key: str, value: Any) -> np.ndarray:
-        (shape, dtype), value = self.inputs[key], np.asarray(value)
+        (shape, dtype), value, in_time = self.inputs[key], np.asarray(value), key in self.history_keys
         right_type = value.dtype == dtype if dtype == "uint8" else value.dtype.kind in "fiu"
-        if value.shape != shape or not right_type:
+        if in_time and (value.shape[1:] != shape or not right_type or not 0 < len(value) <= self.history_steps):
+            raise UserError(
+                f"{key} is {value.dtype} of shape {value.shape}. This policy follows it between calls: pass {dtype} of "
+                f"shape {('T', *shape)}, with a row for each of the 1 to {self.history_steps} steps since the last call."
+            )
+        if value.shape[in_time:] != shape or not right_type:
             raise UserError(f"{key} is {value.dtype} of shape {value.shape}. Pass {dtype} of shape {shape}.")
         if dtype != "uint8" and not (np.abs(value.astype(float)) <= np.finfo(np.float32).max).all():
             raise UserError(f"{key} holds a value that is not finite. Check the sensor that it comes from.")
-        if key == GRIPPER_POSE and abs(np.linalg.norm(value[3:]) - 1) > 0.01:
+        if key == GRIPPER_POSE and np.abs(np.linalg.norm(value[..., 3:], axis=-1) - 1).max() > 0.01:
             raise UserError(f"{GRIPPER_POSE} does not end in a unit quaternion. Pass x, y, z, qw, qx, qy, qz.")
-        return value.astype(dtype, copy=False)
+        return (self.filled(value) if in_time else value).astype(dtype, copy=False)
 
     def checked_observation(self, observation: Mapping[str, Any]) -> dict[str, np.ndarray]:
         if missing := [key for key in self.inputs if key not in observation]:

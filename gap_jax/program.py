@@ -11,9 +11,10 @@ from ml_collections import ConfigDict
 
 from data_pipelines.episode import DatasetSpec
 from data_pipelines.records import flatten, nest
+from gap_jax.adapters.grouping import Points
 from gap_jax.backbones.backbone import Backbone, encode
 from gap_jax.config import PACKED
-from gap_jax.methods.base import Observation, make_method
+from gap_jax.methods.base import Observation, history_of, make_method
 from gap_jax.runtime import over_first_axis
 
 ONLY_IN_TRAINING = (*PACKED, "train.", "pretrain.", "proxy.", "eval.", "augment.", "data.path", "data.num_demos")
@@ -22,7 +23,12 @@ ONLY_IN_TRAINING = (*PACKED, "train.", "pretrain.", "proxy.", "eval.", "augment.
 class Program:
     def __init__(self, config: Any, spec: DatasetSpec):
         self.spec, self.method, self.backbone = spec, make_method(config, spec), Backbone(**config.backbone)
-        self.act, self.landmarks = jax.jit(self._act), jax.jit(self._landmarks)
+        self.act, self.points = jax.jit(self._act), jax.jit(self._points)
+
+    def with_histories(self, observation: Observation) -> Observation:
+        """A method finds the present under each key, as it does in training."""
+        keys = self.method.history_keys
+        return observation | {key: observation[key][-1] for key in keys} | {history_of(k): observation[k] for k in keys}
 
     def features(self, backbone_params: Any, observation: Observation) -> dict[str, Any]:
         """Cameras of one size share a batch."""
@@ -42,7 +48,9 @@ class Program:
 
         def act(memory: Any, observation: Observation, counters: Array) -> tuple[Array, Any]:
             key = jax.random.fold_in(jax.random.fold_in(jax.random.key(counters[0]), counters[1]), counters[2])
-            features = functools.partial(self.features, backbone_params, observation)
+            features = functools.partial(
+                self.features, backbone_params, observation := self.with_histories(observation)
+            )
             return self.method.act(params, constants, memory, observation, features, key)
 
         def rest(memory: Any, *_: Any) -> tuple[Array, Any]:
@@ -52,10 +60,10 @@ class Program:
             lambda row: jax.lax.cond(row[0], act, rest, *row[1:]), (asked, memories, observations, counters)
         )
 
-    def _landmarks(self, weights: Any, memory: Any, observation: Observation) -> dict[str, Array]:
+    def _points(self, weights: Any, memory: Any, observation: Observation) -> tuple[dict[str, Points], Any]:
         backbone_params, params, constants = weights
-        features = functools.partial(self.features, backbone_params, observation)
-        return self.method.landmarks(params, constants, memory, observation, features)
+        features = self.features(backbone_params, observation := self.with_histories(observation))
+        return self.method.points(params, constants, memory, observation, lambda: features), features
 
 
 @functools.lru_cache(maxsize=4)

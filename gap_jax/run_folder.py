@@ -13,7 +13,7 @@ from data_pipelines.records import differences
 
 FORMAT_VERSION = 1
 CONFIG, DATA, RESULTS, EPISODES, REPORT = "config.json", "data.json", "results.json", "episodes.jsonl", "report.html"
-STAGES, VIDEOS = "stages", "videos"
+STAGES, VIDEOS, EVALUATIONS = "stages", "videos", "evaluations"
 
 
 def read(path: Path) -> dict[str, Any]:

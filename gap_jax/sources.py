@@ -4,17 +4,18 @@ import dataclasses
 from operator import attrgetter
 from typing import Any
 
-from data_pipelines import buckets, conversion, maniskill_h5, rlds, storage
-from data_pipelines.episode import TRAIN, VALIDATION, EnvironmentSpec
+from data_pipelines import buckets, conversion, maniskill_h5, rlds, robosuite_h5, storage
+from data_pipelines.episode import TRAIN, VALIDATION
 from data_pipelines.errors import UserError
 from data_pipelines.options import Options
-from data_pipelines.readers import detection, maniskill, own
+from data_pipelines.readers import detection, maniskill, own, robomimic
 from gap_jax.config import PATHS, located
 from gap_jax.convert import Replay, convert
 from gap_jax.sim import recording
+from gap_jax.sim.environment import installed_version, spec_for
 from gap_jax.sim.renderer import simulator_installed
 
-DEFAULT_TASK, DEFAULT_CONTROL_MODE = "StackCube-v1", "pd_ee_delta_pose"
+DEFAULT_TASK = "StackCube-v1"
 HELD_OUT_SHARE = 0.1
 
 
@@ -25,13 +26,19 @@ class Demonstrations:
     left_out: list[rlds.Entry]
 
 
-def open_source(location: str) -> rlds.Dataset | maniskill_h5.TrajectoryFile:
-    """A ManiSkill file is left to be replayed, since only as many of its episodes as are needed will be."""
+def open_source(location: str) -> rlds.Dataset | recording.Replayable:
+    """A simulator's file is left to be replayed, since only as many of its episodes as are needed will be."""
     path, reader = detection.find(buckets.local_data(location))
     if reader is own:
         return rlds.Dataset(path)
     if reader is maniskill and simulator_installed() and (file := maniskill_h5.open_file(path)).task:
         return file
+    if reader is robomimic:
+        source = detection.open_source(path, Options())
+        if not robosuite_h5.obstacle(source, installed_version("robosuite")):
+            return robosuite_h5.StateFile.of(
+                source, [name for name, _ in source.episodes if source.splits[name] == TRAIN]
+            )
     key = storage.fingerprint(conversion.RECIPE_VERSION, storage.tree_stamp(path))
     with storage.lock_beside(folder := storage.cache_root() / "datasets" / f"converted-{key}"):
         return rlds.Dataset(folder) if folder.exists() else convert(path, folder, Options(), Replay())
@@ -46,7 +53,8 @@ def resolve(config: Any) -> str | None:
     data = config.data
     config.update_from_flattened_dict({field: located(field, attrgetter(field)(config)) for field in PATHS})
     if not data.path:
-        config.task, data.control_mode = config.task or DEFAULT_TASK, data.control_mode or DEFAULT_CONTROL_MODE
+        config.task = config.task or DEFAULT_TASK
+        data.control_mode = spec_for(config.task, data.control_mode, data.image_size).control_mode
         data.num_demos = data.num_demos or data.expert_demos
         return None
     source = open_source(data.path)
@@ -61,7 +69,7 @@ def resolve(config: Any) -> str | None:
             )
     else:
         task, count, content = source.task, len(source.episodes), storage.file_digest(source.path)
-        mode = data.control_mode or DEFAULT_CONTROL_MODE
+        mode = spec_for(task, data.control_mode or source.control_mode, data.image_size).control_mode
     if config.task and config.task != task:
         raise UserError(f"task is {config.task}, but the demonstrations are of {task}. Leave task unset.")
     if count < (data.num_demos or 1):
@@ -101,19 +109,19 @@ def demonstrations(config: Any) -> Demonstrations:
         dataset = recording.replayed_demonstrations(source, data.control_mode, data.image_size, data.num_demos)
     if config.task and not dataset.spec.environment:
         size = next((camera.height for camera in dataset.spec.cameras), data.image_size)
-        environment = EnvironmentSpec("maniskill", config.task, data.control_mode, size)
+        environment = spec_for(config.task, data.control_mode, size)
         dataset.spec = dataclasses.replace(dataset.spec, environment=environment)
     return divide(dataset, data.num_demos, simulated=bool(config.task))
 
 
 def proxy(config: Any) -> rlds.Dataset:
-    if not config.proxy.path:
-        if not simulator_installed():
+    if not (own := config.proxy).path:
+        if own.scene != "robomimic" and not simulator_installed():
             raise UserError(
                 'Pre-training records its proxy in ManiSkill, which is missing. Run pip install ".[maniskill]" in '
                 "a checkout, give a recorded proxy as --config.proxy.path, or skip it with --config.pretrain.steps=0."
             )
-        return recording.proxy_data(config.proxy.image_size, config.proxy.episodes, config.proxy.stride)
+        return recording.proxy_data(own.scene, own.image_size, own.episodes, own.stride)
     dataset = rlds.Dataset(buckets.local_data(config.proxy.path))
     if len(dataset.spec.entities) != len(config.adapter.keypoints):
         raise UserError(f"{config.proxy.path} has no masks of a gripper and an object. Give a proxy dataset.")
@@ -122,4 +130,5 @@ def proxy(config: Any) -> rlds.Dataset:
 
 def proxy_identity(config: Any) -> Any:
     """What decides the proxy's content, known without recording it."""
-    return proxy(config).fingerprint if config.proxy.path else [recording.RECIPE_VERSION, config.proxy.to_dict()]
+    versions = [recording.RECIPE_VERSION, recording.PROXY_VERSION]
+    return proxy(config).fingerprint if config.proxy.path else [versions, config.proxy.to_dict()]

@@ -81,6 +81,7 @@ class Source:
     spec: DatasetSpec | None = None  # what it declares of its cameras, actions and environment
     details: dict[str, Any] = dataclasses.field(default_factory=dict)  # versions and settings, for the manifest
     notes: list[str] = dataclasses.field(default_factory=list)
+    splits: dict[str, str] = dataclasses.field(default_factory=dict)  # by episode, if known before they are read
 
     @classmethod
     def of(cls, format: str, path: Path, names: list[str], read: Callable[[int], RawEpisode], **rest: Any) -> "Source":

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from data_pipelines import storage
-from data_pipelines.episode import MAX_STEPS, STATE, TRAIN
+from data_pipelines.episode import STATE, TRAIN, require_length
 from data_pipelines.errors import Damaged, UserError
 from data_pipelines.options import Options
 from data_pipelines.readers.base import (
@@ -122,8 +122,7 @@ class Reader:
         index = self.indices[number]
         if (row := self.listed.get(index)) is None:
             raise Damaged("it has rows, but the episode table under meta/ does not list it")
-        if not 0 < row["length"] <= MAX_STEPS:
-            raise Damaged(f"it has {row['length']} steps, and an episode has from 1 to {MAX_STEPS}")
+        require_length(row["length"])
         if not (path := self.file("data_path", row, "data")).is_file():
             raise Damaged(f"its rows' file {path} is missing")
         table = self.parquet.read_table(path, filters=[("episode_index", "=", index)], partitioning=None)

@@ -8,7 +8,15 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from data_pipelines import maniskill_h5
-from data_pipelines.episode import GOAL, GRIPPER_OPENING, GRIPPER_POSE, STATE, DatasetSpec, EnvironmentSpec
+from data_pipelines.episode import (
+    GOAL,
+    GRIPPER_OPENING,
+    GRIPPER_POSE,
+    PANDA_OPENING,
+    STATE,
+    DatasetSpec,
+    EnvironmentSpec,
+)
 from data_pipelines.errors import Damaged, UserError
 from data_pipelines.options import Options
 from data_pipelines.readers import hdf5
@@ -18,7 +26,6 @@ FORMAT = "maniskill"
 CAMERA_NAMES = {"base_camera": "image", "hand_camera": "wrist_image"}  # the names that RLDS readers expect
 # SAPIEN puts the image's corner at (0, 0); OpenCV puts the first pixel's centre there.
 HALF_PIXEL = np.array([[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]], np.float32)
-PANDA_OPENING = 0.08  # metres
 ROOT_STATE = 13  # values of an articulation's state before its joints'
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from data_pipelines.episode import MAX_STEPS, STATE
+from data_pipelines.episode import STATE, require_length
 from data_pipelines.errors import Damaged, UserError
 from data_pipelines.options import Options
 from data_pipelines.readers.base import ACTION, Pictures, RawEpisode, Rows, Source, first_present
@@ -138,8 +138,7 @@ class Reader:
 
     def read(self, number: int) -> RawEpisode:
         start, stop = self.edges[number : number + 2]
-        if stop - start > MAX_STEPS:
-            raise Damaged(f"it has {stop - start} steps, and an episode has from 1 to {MAX_STEPS}")
+        require_length(stop - start)
         for name in [] if self.options.allow_missing_chunks else self.arrays:
             if key := self.missing_chunk(name, start, stop):
                 raise Damaged(

@@ -8,35 +8,46 @@ from typing import Any
 import h5py
 import numpy as np
 
-from data_pipelines.episode import GRIPPER_OPENING, GRIPPER_POSE, MAX_STEPS, STATE, TRAIN, VALIDATION
+from data_pipelines.episode import (
+    GRIPPER_OPENING,
+    GRIPPER_POSE,
+    PANDA_OPENING,
+    STATE,
+    TRAIN,
+    VALIDATION,
+    require_length,
+)
 from data_pipelines.errors import Damaged, UserError
 from data_pipelines.options import Options
 from data_pipelines.readers import hdf5
 from data_pipelines.readers.base import ACTION, UNASSIGNED, RawEpisode, Source
 
 POSITION, QUATERNION, FINGERS = (f"obs/robot0_{name}" for name in ("eef_pos", "eef_quat", "gripper_qpos"))
-PANDA_OPENING = 0.08  # metres
 SPLIT_MASKS = {"train": TRAIN, "valid": VALIDATION}  # in this order, so that an episode in both is not trained on
-RAW = "robosuite"
+RAW, FORMATS = "robosuite", ("robosuite", "robomimic")
 
 
 def recognises(path: Path) -> bool:
     return "data" in hdf5.top_names(path)
 
 
-def action_meaning(settings: dict[str, Any]) -> dict[str, Any]:
-    meaning = {"rate": float(settings["control_freq"])} if "control_freq" in settings else {}
+def arm_controller(settings: dict[str, Any]) -> dict[str, Any] | None:
     arm = settings.get("controller_configs")
-    if not isinstance(arm, dict):
+    # robosuite 1.5 has a controller for each part.
+    return arm.get("body_parts", {}).get("right", arm) if isinstance(arm, dict) else None
+
+
+def action_meaning(settings: dict[str, Any]) -> dict[str, Any]:
+    meaning: dict[str, Any] = {"rate": float(settings["control_freq"])} if "control_freq" in settings else {}
+    if not (arm := arm_controller(settings)):
         return meaning
-    arm = arm.get("body_parts", {}).get("right", arm)  # robosuite 1.5 has a controller for each part
     if not arm.get("control_delta", True) or arm.get("input_type") == "absolute":
         return meaning | {"control_mode": f"{arm['type']}_absolute"}
     if arm["type"] in ("OSC_POSE", "OSC_POSITION") and "output_max" in arm:
         scale = np.broadcast_to(arm["output_max"], 6 if arm["type"] == "OSC_POSE" else 3) / np.max(
             arm.get("input_max", 1)
         )
-        meaning["action_scale"] = (float(scale[0]), float(scale[-1]))  # type: ignore[assignment]
+        meaning["action_scale"] = (float(scale[0]), float(scale[-1]))
     return meaning | {"control_mode": arm["type"]}
 
 
@@ -64,12 +75,14 @@ def open_source(path: Path, options: Options) -> Source:
     settings = details["settings"]
     if not names:
         raise UserError(f"{path} has no episodes under data/. Check that the recording was saved.")
+    details["has_states"] = "states" in data[names[0]] and "model_file" in data[names[0]].attrs
     language = json.loads(attributes.get("problem_info", "{}")).get("language_instruction", "")
     masks = {name: set(np.char.decode(mask[:].astype("S"))) for name, mask in file.get("mask", {}).items()}
     splits = {name: split for mask, split in SPLIT_MASKS.items() for name in masks.get(mask, ())}
     notes = [
         f"The filter mask/{name} is not a split, and was not carried over." for name in masks if name not in SPLIT_MASKS
     ]
+    splits = dict.fromkeys(names, UNASSIGNED if "train" in masks else TRAIN) | splits
     if missing := sorted(set(splits) - set(names)):
         notes.append(f"The masks name {len(missing)} episodes that the file lacks, such as {missing[0]}.")
     if "total" in attributes and attributes["total"] != (steps := sum(len(data[n].get("actions", ())) for n in names)):
@@ -82,8 +95,7 @@ def open_source(path: Path, options: Options) -> Source:
     def read(number: int) -> RawEpisode:
         group = data[name := names[number]]
         columns = {k: x for k, x in hdf5.arrays_under(group).items() if not k.startswith("next_obs/") and k != "dones"}
-        if (steps := max(map(len, columns.values()), default=0)) > MAX_STEPS:
-            raise Damaged(f"it has {steps} steps, and the limit is {MAX_STEPS}")
+        require_length(max(map(len, columns.values()), default=0))
         if (steps := len(columns["actions"])) != group.attrs.get("num_samples", steps):
             raise Damaged(f"it has {steps} actions, and should have {group.attrs['num_samples']}")
         # MimicGen and others add arrays that describe the whole episode.
@@ -98,7 +110,7 @@ def open_source(path: Path, options: Options) -> Source:
             proprioception(columns, np.ravel(settings.get("robots", "")).tolist() == ["Panda"]),
             json.loads(group.attrs.get("ep_meta", "{}")).get("lang") or language,
             None if rewards is None else rewards[:],
-            splits.get(name, UNASSIGNED if "train" in masks else TRAIN),
+            splits[name],
             notes=[f"{key} was left out: it does not have a row for each step." for key in apart],
         )
 
@@ -111,4 +123,5 @@ def open_source(path: Path, options: Options) -> Source:
         defaults=defaults,
         details=details,
         notes=notes,
+        splits=splits,
     )

@@ -9,9 +9,10 @@ from jaxtyping import Float, UInt8
 
 from data_pipelines.errors import UserError
 from data_pipelines.options import MAX_SIDE
-from gap_jax import geometry, runtime, saved
-from gap_jax.adapters.keypoints import KeypointAdapter
-from gap_jax.backbones.backbone import Backbone
+from gap_jax import runtime, saved
+from gap_jax.adapters.adapter import make_adapter
+from gap_jax.adapters.grouping import Points, grouped_points
+from gap_jax.backbones.backbone import Backbone, PackedFeatures
 
 ENTITIES = ("gripper", "object")
 
@@ -27,8 +28,14 @@ class KeypointFinder:
             self.adapters, record = saved.read_tensors(folder / saved.ADAPTER)
         self.backbone = Backbone(**record["backbone"] | ({"name": backbone} if backbone else {}))
         self.backbone.require_weights(record["backbone_sha256"])
-        self.shares = record["keypoints"]
-        self.apply: Any = jax.jit(KeypointAdapter(record["width"], record["bottleneck"], sum(self.shares)).apply)
+        adapter, self.shares = make_adapter(record | {"pooler": "keypoints"}), record["keypoints"]
+        self.apply: Any = jax.jit(
+            lambda params, x, size: grouped_points(adapter.apply(params, x).maps, self.shares, size)
+        )
+
+    def points(self, features: PackedFeatures, mount: str, size: tuple[int, ...]) -> Points:
+        """From the features of one image of that width and height."""
+        return jax.device_get(self.apply(self.adapters[mount], features, np.array(size)))
 
     def __call__(
         self, image: UInt8[np.ndarray, "height width 3"], mount: str = "fixed"
@@ -45,6 +52,5 @@ class KeypointFinder:
             )
         if mount not in self.adapters:
             raise UserError(f"mount is {mount!r}. Choose from: {', '.join(self.adapters)}.")
-        points = np.asarray(self.apply(self.adapters[mount], self.backbone(image[None])))[0]
-        pixels = geometry.to_pixels(points, np.array(image.shape[1::-1]))
-        return dict(zip(ENTITIES, np.split(pixels, np.cumsum(self.shares)[:-1]), strict=True))
+        pixels = np.asarray(self.points(self.backbone(image[None]), mount, image.shape[1::-1]).pixels)
+        return {entity: group[:count] for entity, group, count in zip(ENTITIES, pixels, self.shares, strict=True)}

@@ -8,43 +8,50 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from data_pipelines import rlds, storage
+from data_pipelines.episode import Camera
 from data_pipelines.progress import tracked
 from data_pipelines.table import join
 from gap_jax import sources
+from gap_jax.adapters.adapter import make_adapter
 from gap_jax.adapters.gap_losses import gap_losses, mask_moments
-from gap_jax.adapters.keypoints import make_adapter
 from gap_jax.backbones.backbone import Backbone
 from gap_jax.backbones.feature_cache import cached_features
 from gap_jax.training.loop import Member, fit
 from gap_jax.training.step import Batch, Metrics, Objective, Settings
 
-RECIPE_VERSION = 1  # part of the cache key: raise it when the same config would give another adapter
+RECIPE_VERSION = 2  # part of the cache key: raise it when the same config would give another adapter
 MOUNTS = ("fixed", "wrist")
 
 
 def init_adapters(config: Any, feature_shape: tuple[int, ...], key: Array) -> dict[str, Any]:
     features = jnp.zeros((1, *feature_shape), jnp.uint16)
     keys = jax.random.split(key, len(MOUNTS))
-    return {mount: make_adapter(config).init(key, features) for mount, key in zip(MOUNTS, keys, strict=True)}
+    return {mount: make_adapter(config.adapter).init(key, features) for mount, key in zip(MOUNTS, keys, strict=True)}
 
 
 def objective(config: Any, backbone: Backbone, proxy: rlds.Dataset) -> Objective:
-    episodes = []
+    settings, adapter, shares = config.pretrain, make_adapter(config.adapter), tuple(config.adapter.keypoints)
+    weights = {name: weight for name, weight in settings.loss_weights.items() if weight}
+    episodes, in_pairs = [], "repeatability" in weights
     for episode in tracked("Encoding the proxy", proxy, "episode"):
         columns = {}
         for camera in proxy.spec.cameras:
             columns[camera.name] = cached_features(backbone, episode.frames[camera.name])
             columns[camera.mask] = mask_moments(episode.frames[camera.mask].decode(), len(proxy.spec.entities))
+        if in_pairs:
+            columns = {key: x[:-1] for key, x in columns.items()} | {f"next_{k}": x[1:] for k, x in columns.items()}
         episodes.append(columns)
-    adapter, shares = make_adapter(config), tuple(config.adapter.keypoints)
-    weights = config.pretrain.loss_weights.to_dict()
 
     def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-        views = []
-        for camera in proxy.spec.cameras:
-            keypoints = jnp.asarray(adapter.apply(params[camera.mount], batch[camera.name]))
-            views.append(gap_losses(keypoints, batch[camera.mask], shares, config.pretrain.diversity_margin))
-        losses = jax.tree.map(lambda *values: sum(values) / len(values), *views)
+        def seen(camera: Camera, when: str) -> tuple[Array, Array]:
+            return adapter.apply(params[camera.mount], batch[when + camera.name]).maps, batch[when + camera.mask]
+
+        margins = settings.diversity_margin, settings.margin_scale
+        views = [
+            gap_losses(*seen(camera, ""), shares, *margins, later=seen(camera, "next_") if in_pairs else None)
+            for camera in proxy.spec.cameras
+        ]
+        losses = {name: jnp.stack([view[name] for view in views]).mean() for name in weights}
         return jnp.array([weight * losses[name] for name, weight in weights.items()]).sum(), losses
 
     return Objective(join(episodes), lambda key: init_adapters(config, backbone.feature_shape, key), loss)

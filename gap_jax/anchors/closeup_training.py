@@ -10,8 +10,9 @@ import optax
 from jaxtyping import Array, Float
 
 from data_pipelines.episode import Camera
-from data_pipelines.table import Table
-from gap_jax.anchors.closeups import SIZE, UNIT, CloseUpNetwork, Gaze, Sighting, close_up, sample_offsets
+from data_pipelines.table import Table, length
+from gap_jax.anchors import restyling
+from gap_jax.anchors.closeups import SIZE, UNIT, CloseUpNetwork, Gaze, Sighting, close_up
 from gap_jax.anchors.priors import Priors
 from gap_jax.geometry import View
 from gap_jax.layers import mean_where
@@ -19,6 +20,8 @@ from gap_jax.training.step import Batch, Metrics, Objective
 
 LOOKS = 4  # at each frame
 NEAR, FAR = 0.033, 0.045  # metres from the middle within which an anchor must be found, and beyond which it must not
+SAME_LOOK, OTHER_LOOK = 0.02, 0.06  # the mean change of colour around an anchor
+SAMPLED_FRAMES = 8
 # Each look aims close to an anchor, loosely at one, at the gripper or another anchor, or anywhere they might be.
 AIM_SHARES = np.array([0.3, 0.3, 0.15, 0.25])
 AIM_SPREADS = np.array([0.006, 0.022, 0.04, 0.02], np.float32)
@@ -41,33 +44,45 @@ def aim(key: Array, view: View, row: Batch, priors: Priors) -> Float[Array, "3"]
     return jnp.stack(targets)[kind] + spread * jax.random.normal(keys[4], (3,))
 
 
-def vary_looks(key: Array, picture: Float[Array, "size size 4"]) -> Float[Array, "size size 4"]:
-    """Other light, and often less context, so that an anchor is known by itself and not by its neighbours."""
-    light_key, tint_key, context_key = jax.random.split(key, 3)
-    light = jax.random.uniform(light_key, minval=0.7, maxval=1.3) * (1 + 0.07 * jax.random.normal(tint_key, (3,)))
-    context = np.linalg.norm(sample_offsets(), axis=-1) < jax.random.uniform(context_key, minval=0.07, maxval=0.35)
-    return (picture * jnp.append(light, 1)).clip(0, 1) * context[..., None]
+def table_colour(cameras: list[Camera], table: Table, priors: Priors) -> Float[np.ndarray, "3"]:
+    """The median colour of the places where anchors may lie, in a few frames."""
+    rows, colours = np.linspace(0, length(table) - 1, SAMPLED_FRAMES).astype(int), []
+    for row in ({key: column.take(rows[n : n + 1])[0] for key, column in table.items()} for n in range(len(rows))):
+        for camera in cameras:
+            pixels, in_view = View.of(camera, row).project(row["anchors"][:, None, :3] + priors["cells"])
+            x, y = np.round(np.asarray(pixels)[np.asarray(in_view)]).astype(int).T
+            colours.append(row[camera.name][y.clip(0, camera.height - 1), x.clip(0, camera.width - 1)])
+    return np.median(np.concatenate([*colours, [[128] * 3]]), axis=0).astype(np.float32) / 255 + 1e-3
 
 
 def look(key: Array, row: Batch, camera: Camera, priors: Priors, augment: bool) -> Batch:
-    aim_key, roll_key, vary_key = jax.random.split(key, 3)
+    aim_key, roll_key, style_key = jax.random.split(key, 3)
     view = View.of(camera, row)
     gaze = Gaze.towards(view, aim(aim_key, view, row, priors), augment * jax.random.uniform(roll_key, maxval=2 * np.pi))
-    picture = close_up(row[camera.name], view, gaze)
+    offsets = gaze.to_plane(row["anchors"][:, :3])
+    if augment:
+        style = restyling.draw_style(style_key, jnp.asarray(priors["table"]))
+        channels = jax.lax.optimization_barrier(close_up(row[camera.name], view, gaze, style.restyle))
+        picture = (channels[..., np.array([0, 1, 2, 4])] * style.light).clip(0, 1)
+        change = restyling.change_near(channels[..., 3], offsets)
+    else:
+        picture, change = close_up(row[camera.name], view, gaze), jnp.zeros(len(offsets))
     return {
-        "picture": vary_looks(vary_key, picture) if augment else picture,
+        "picture": picture,
         "axes": gaze.axes,
-        "offset": gaze.to_plane(row["anchors"][:, :3]),
+        "offset": offsets,
         "waves": gaze.yaw_waves(row["anchors"][:, 3]),
         "watched": row["watched"],
         "in_view": view.project(row["anchors"][:, :3])[1],
+        "change": change,
     }
 
 
 def sighting_losses(sighting: Sighting, looks: Batch, oriented: Array) -> Metrics:
     distance = jnp.linalg.norm(looks["offset"], axis=-1)
-    close = looks["watched"] & looks["in_view"] & (distance < FAR)
-    decided = (close & (distance < NEAR)) | (looks["watched"] & (distance >= FAR))
+    close = looks["watched"] & looks["in_view"] & (distance < FAR) & (looks["change"] < SAME_LOOK)
+    # In another colour it is another object.
+    decided = (close & (distance < NEAR)) | (looks["watched"] & ((distance >= FAR) | (looks["change"] > OTHER_LOOK)))
     miss = jnp.sqrt(((sighting.offset - looks["offset"]) ** 2).sum(-1) + 1e-8)
     return {
         "match": mean_where(optax.sigmoid_binary_cross_entropy(sighting.match, close), decided),
@@ -92,6 +107,7 @@ def objective(network: CloseUpNetwork, cameras: list[Camera], priors: Priors, ta
         losses = sighting_losses(sighting, looks, jnp.asarray(priors["oriented"]))
         return sum(losses.values(), jnp.zeros(())), losses
 
-    return Objective(
-        table, lambda key: network.init(key, jnp.zeros((1, SIZE, SIZE, 4)), jnp.zeros((1, 3, 3))), loss, priors
-    )
+    def init(key: Array) -> Any:
+        return network.init(key, jnp.zeros((1, SIZE, SIZE, 4)), jnp.zeros((1, 3, 3)))
+
+    return Objective(table, init, loss, priors | {"table": table_colour(cameras, table, priors)})

@@ -4,6 +4,7 @@ Turning a camera needs no depth, so a close-up is exact for any scene, and so is
 have one size in it wherever they are, and one small network serves every camera, well below the backbone's patch size.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -65,17 +66,23 @@ def normalised(vector: Float[Array, "3"]) -> Float[Array, "3"]:
     return vector / jnp.maximum(jnp.linalg.norm(vector), 1e-6)
 
 
-def close_up(image: UInt8[Array, "height width 3"], view: View, gaze: Gaze) -> Float[Array, "size size 4"]:
-    """Colours in [0, 1], and a fourth channel that is 1 inside the image. All four are 0 outside."""
+def close_up(
+    image: UInt8[Array, "height width 3"], view: View, gaze: Gaze, restyle: Callable[[Array], Array] = lambda x: x
+) -> Float[Array, "size size channels"]:
+    """Colours in [0, 1], and a last channel that is 1 inside the image. All are 0 outside.
+
+    `restyle` changes the image's own pixels, before they are blended, and may add channels.
+    """
     pixels, inside = view.project(gaze.to_space(jnp.asarray(sample_offsets())))
     height, width, _ = image.shape
     corner = jnp.floor(pixels).clip(0, np.array([width - 2, height - 2]))
     x, y = jnp.split((pixels - corner).clip(0, 1), 2, axis=-1)
     first = (corner[..., 1] * width + corner[..., 0]).astype(jnp.int32)
     a, b, c, d = (
-        image.reshape(-1, 3).at[first + step].get(mode="promise_in_bounds") for step in (0, 1, width, width + 1)
+        restyle(image.reshape(-1, 3).at[first + step].get(mode="promise_in_bounds") / 255)
+        for step in (0, 1, width, width + 1)
     )
-    colours = ((1 - y) * ((1 - x) * a + x * b) + y * ((1 - x) * c + x * d)) / 255
+    colours = (1 - y) * ((1 - x) * a + x * b) + y * ((1 - x) * c + x * d)
     return jnp.concatenate([colours, jnp.ones_like(x)], axis=-1) * inside[..., None]
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from data_pipelines import rlds, storage
+from data_pipelines import rlds
 from data_pipelines.chunks import merge_idle_steps
-from data_pipelines.episode import GRIPPER_OPENING, ActionSpec, Episode, Frames
+from data_pipelines.episode import GRIPPER_OPENING, ActionSpec, Episode
 from data_pipelines.errors import UserError
 from data_pipelines.progress import progress_bar
 from data_pipelines.table import Table, join
@@ -18,13 +18,6 @@ from gap_jax.anchors.priors import fit_priors
 from gap_jax.anchors.tracking import NEAR_GRIPPER
 
 POLICY_ROWS = 100_000  # warped copies are made until there are this many steps
-
-
-def decoded_frames(frames: Frames) -> np.ndarray:
-    """Mapped from the cache, so that memory does not grow with the dataset."""
-    folder = storage.cache_root() / "frames" / frames.digest()[:32]
-    storage.build_once(folder, lambda partial: np.save(partial / "frames.npy", frames.decode()))
-    return np.load(folder / "frames.npy", mmap_mode="r")
 
 
 class Demonstrations:

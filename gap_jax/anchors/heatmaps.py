@@ -11,10 +11,9 @@ from jaxtyping import Array, Float
 from data_pipelines.episode import Camera
 from data_pipelines.table import Table
 from gap_jax import geometry
-from gap_jax.adapters.keypoints import Trunk
-from gap_jax.backbones.backbone import PackedFeatures
+from gap_jax.adapters.adapter import Adapter, Grid
 from gap_jax.geometry import View
-from gap_jax.layers import Pointwise, mean_where
+from gap_jax.layers import Conv, Pointwise, mean_where
 from gap_jax.training.step import Batch, Metrics, Objective
 
 FLOOR = 0.1  # the least that a camera can say for a place: it may be occluded, or the heatmap wrong
@@ -22,14 +21,15 @@ PLAUSIBLE_SHARE = 0.25  # of an image's cells, which is what a cell's probabilit
 
 
 class Heatmaps(nn.Module):
+    """In place of GAP's pooler, and with its first convolution."""
+
     width: int
-    bottleneck: int
     anchors: int
 
     @nn.compact
-    def __call__(self, features: PackedFeatures) -> Float[Array, "b anchors cells+1"]:
+    def __call__(self, grid: Grid) -> Float[Array, "b anchors cells+1"]:
         """Log-probabilities of each cell and, last, of being out of view."""
-        maps = Pointwise(self.anchors, name="anchors")(Trunk(self.width, self.bottleneck, name="trunk")(features))
+        maps = Pointwise(self.anchors, name="anchors")(nn.relu(Conv(self.width, kernel=3, name="conv")(grid)))
         absent = self.param("out_of_view", nn.initializers.zeros, (self.anchors,))
         logits = [maps.reshape(len(maps), -1, self.anchors), jnp.broadcast_to(absent, (len(maps), 1, self.anchors))]
         return nn.log_softmax(jnp.concatenate(logits, axis=1), axis=1).swapaxes(1, 2)
@@ -38,9 +38,7 @@ class Heatmaps(nn.Module):
 def cell_shares(view: View, points: Float[Array, "n 3"], grid: int) -> Float[Array, "n cells+1"]:
     """Each point spread bilinearly over the cells that it projects between, or all on "out of view"."""
     pixels, in_view = view.project(points)
-    place = geometry.to_pixels(geometry.to_unit(pixels, view.size), grid).clip(0, grid - 1)
-    x, y = jnp.maximum(0, 1 - jnp.abs(place.T[..., None] - jnp.arange(grid)))
-    cells = (y[:, :, None] * x[:, None]).reshape(len(points), -1)
+    cells = geometry.bilinear_shares(geometry.to_unit(pixels, view.size), grid)
     return jnp.concatenate([cells * in_view[:, None], ~in_view[:, None]], axis=-1)
 
 
@@ -55,12 +53,13 @@ def support(view: View, heatmap: Float[Array, " cells+1"], points: Float[Array, 
     return jnp.log(FLOOR + jnp.where(in_view, PLAUSIBLE_SHARE * cells * inside, 2 * chances[-1]))
 
 
-def objective(network: Heatmaps, cameras: list[Camera], adapters: Callable[[Array], Any], table: Table) -> Objective:
+def objective(network: Adapter, cameras: list[Camera], adapters: Callable[[Array], Any], table: Table) -> Objective:
     def init(key: Array) -> Any:
         params = {}
         for camera, camera_key in zip(cameras, jax.random.split(key, len(cameras)), strict=True):
             fresh = network.init(camera_key, table[camera.name].parts[0][:1])["params"]
-            params[camera.name] = {"params": {**fresh, "trunk": adapters(key)[camera.mount]["params"]["trunk"]}}
+            start = adapters(key)[camera.mount]["params"]
+            params[camera.name] = {"params": start | {"pooler": {**fresh["pooler"], "conv": start["pooler"]["conv"]}}}
         return params
 
     def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:

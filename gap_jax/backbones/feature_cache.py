@@ -1,10 +1,10 @@
-"""Frozen features on disk, keyed by the frames, the weights and the preprocessing, and shared by all runs."""
+"""Frames and their frozen features on disk, keyed by their content, and shared by all runs."""
 
 from pathlib import Path
 
 import jax
 import numpy as np
-from jaxtyping import UInt16
+from jaxtyping import UInt8, UInt16
 
 from data_pipelines import storage
 from data_pipelines.episode import Frames
@@ -28,3 +28,10 @@ def cached_features(backbone: Backbone, frames: Frames) -> UInt16[np.ndarray, "s
     folder = storage.cache_root() / "features" / backbone.fingerprint / frames.digest()[:32]
     storage.build_once(folder, lambda partial: encode_frames(backbone, frames, partial / "features.npy"))
     return np.load(folder / "features.npy", mmap_mode="r")
+
+
+def decoded_frames(frames: Frames) -> UInt8[np.ndarray, "steps height width 3"]:
+    """Mapped from the cache, so that memory does not grow with the dataset."""
+    folder = storage.cache_root() / "frames" / frames.digest()[:32]
+    storage.build_once(folder, lambda partial: np.save(partial / "frames.npy", frames.decode()))
+    return np.load(folder / "frames.npy", mmap_mode="r")

@@ -10,6 +10,10 @@ from data_pipelines.errors import UserError
 from gap_jax.commands.paths import folder_argument, local_argument
 
 DEFAULT_CONFIG = "gap3d"
+CONFIG_HELP = (
+    "gap3d (default), gap, spatial_softmax, average_pool, afa, end_to_end, geoprop or afford2act, most of them also as "
+    "NAME:paper, or a file"
+)
 BACKBONE_HELP = "where the backbone's weights are, if not where they were in training"
 STAGES = {
     "run": "every stage: data, proxy, pre-training, training, evaluation and report",
@@ -22,7 +26,8 @@ EVALUATION_FLAGS = {
     "first_seed": (int, "scene i has the seed first_seed + i"),
     "num_envs": (int, "scenes at once; the score does not depend on it"),
     "max_steps": (int, "the step limit of a rollout"),
-    "shift": (str, "the domain shift"),
+    "shift": (str, "lighting, table, distractors, camera, calibration:2cm:1deg or object; see docs/evidence.md"),
+    "keypoint_episodes": (int, "how many scenes the keypoint metrics are measured in"),
     "videos": (int, "how many successes, and how many failures, to film"),
 }
 
@@ -140,9 +145,9 @@ def doctor(arguments: argparse.Namespace) -> int:
     return 0 if doctor() else 1
 
 
-def add_config(command: argparse.ArgumentParser, default: str | None = DEFAULT_CONFIG) -> None:
+def add_config(command: argparse.ArgumentParser) -> None:
     command.epilog = "Set any field with --config.FIELD=VALUE. Run again, the command resumes and skips what is done."
-    command.add_argument("--config", default=default, help="gap3d (default), gap, gap:paper, or a file")
+    command.add_argument("--config", default=DEFAULT_CONFIG, help=CONFIG_HELP)
     command.set_defaults(overrides=[])
 
 

@@ -2,21 +2,30 @@
 
 import dataclasses
 import importlib.metadata
+import statistics
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from data_pipelines import storage
-from data_pipelines.progress import progress_bar
+from data_pipelines.chunks import USUAL_RATE_HZ
+from data_pipelines.progress import progress_bar, tracked
 from gap_jax import run_folder
+from gap_jax.adapters.finder import KeypointFinder
+from gap_jax.evaluation.keypoint_survey import BEFORE, KeypointSurvey
 from gap_jax.evaluation.protocol import Protocol, require_simulator
-from gap_jax.evaluation.rollouts import FILM_EVERY, rollouts
+from gap_jax.evaluation.rollouts import Onlooker, rollouts
 from gap_jax.evaluation.statistics import wilson_interval
 from gap_jax.policy import Policy
 from gap_jax.precision import resolve_dtype
 from gap_jax.reports.video import Film
+from gap_jax.sim.environment import CPU_PHYSICS, GPU_PHYSICS
+from gap_jax.sim.play import Setup
 from gap_jax.sim.scenes import Scenes, Simulators
+from gap_jax.sim.truth import STAGES
+
+FILM_EVERY = 2  # steps
 
 
 def score(policy: Policy, scenes: Scenes, protocol: Protocol, max_steps: int, journal: Path) -> list[dict[str, Any]]:
@@ -25,7 +34,7 @@ def score(policy: Policy, scenes: Scenes, protocol: Protocol, max_steps: int, jo
     storage.write_json_lines(journal, rows)
     seeds = sorted(set(protocol.seeds) - {row["seed"] for row in rows})
     with progress_bar("Evaluating", protocol.episodes, "episode", len(rows)) as bar:
-        for row in rollouts(policy, scenes, seeds, max_steps, protocol.success_at_end):
+        for row in rollouts(policy, scenes, seeds, max_steps, protocol.success_at_end, Setup(protocol.shift)):
             storage.append_json_line(journal, row)
             rows.append(row)
             bar.set_postfix(success=f"{sum(row['success_once'] for row in rows) / len(rows):.2f}", refresh=False)
@@ -33,16 +42,30 @@ def score(policy: Policy, scenes: Scenes, protocol: Protocol, max_steps: int, jo
     return sorted(rows, key=lambda row: row["seed"])
 
 
-def film(policy: Policy, scenes: Scenes, seeds: list[int], max_steps: int, folder: Path) -> list[dict[str, Any]]:
+def film(
+    policy: Policy, scenes: Scenes, seeds: list[int], max_steps: int, shift: str, folder: Path
+) -> list[dict[str, Any]]:
     """Runs the scenes again with more frames. Each video is labelled by what happens in it."""
     films, rows = {seed: Film() for seed in seeds}, {}
-    with progress_bar("Filming", len(seeds), "episode") as bar:
-        for row in rollouts(policy, scenes, seeds, max_steps, film=lambda seed, *shot: films[seed].add(*shot)):
-            rate = round((policy.method.actions.rate_hz or 20) / FILM_EVERY)
-            films.pop(row["seed"]).save(folder / str(row["seed"]), rate)
-            rows[row["seed"]] = row | {"video": row["seed"]}
-            bar.update()
+    onlooker = Onlooker(lambda shot: films[shot.seed].add(shot.policy, shot.observation), FILM_EVERY)
+    for row in tracked(
+        "Filming", rollouts(policy, scenes, seeds, max_steps, False, Setup(shift), onlooker), "episode", len(seeds)
+    ):
+        rate = round((policy.method.actions.rate_hz or USUAL_RATE_HZ) / FILM_EVERY)
+        films.pop(row["seed"]).save(folder / str(row["seed"]), rate)
+        rows[row["seed"]] = row | {"video": row["seed"]}
     return [rows[seed] for seed in seeds]
+
+
+def survey_keypoints(
+    policy: Policy, scenes: Scenes, protocol: Protocol, max_steps: int, finders: dict[str, KeypointFinder]
+) -> list[dict[str, Any]]:
+    """Runs the first scenes again with masks, for as long as a demonstration takes: later frames show only failure."""
+    survey, seeds = KeypointSurvey(finders), protocol.seeds[: protocol.keypoint_episodes]
+    steps = min(max_steps, round(statistics.median(entry["steps"] for entry in policy.record["data"]["episodes"])))
+    played = rollouts(policy, scenes, seeds, steps, False, Setup(protocol.shift, with_truth=True), Onlooker(survey.see))
+    list(tracked("Measuring keypoints", played, "episode", len(seeds)))
+    return survey.rows()
 
 
 def summarise(rows: list[dict[str, Any]]) -> dict[str, Any]:
@@ -50,6 +73,8 @@ def summarise(rows: list[dict[str, Any]]) -> dict[str, Any]:
     for name in filter(rows[0].__contains__, ("success_once", "success_at_end")):
         successes = sum(row[name] for row in rows)
         summary |= {name: successes / len(rows), f"{name}_interval": wilson_interval(successes, len(rows))}
+    if shown := {stage: statistics.fmean(row[stage] for row in rows) for stage in STAGES if stage in rows[0]}:
+        summary["stages"] = shown | {"completed": summary["success_once"]}
     return summary | {"timeouts": sum(row["timed_out"] for row in rows)}
 
 
@@ -66,7 +91,10 @@ def provenance(policy: Policy) -> dict[str, Any]:
     }
 
 
-def evaluate(policy: Policy, protocol: Protocol, out: Path, simulators: Simulators) -> dict[str, Any]:
+def evaluate(
+    policy: Policy, protocol: Protocol, out: Path, simulators: Simulators, finder: KeypointFinder | None = None
+) -> dict[str, Any]:
+    """`finder` has the adapter as it was before the policy was trained."""
     identity = storage.fingerprint(policy.record, protocol.scoring)
     if results := run_folder.finished_results(out, identity):
         return results
@@ -85,10 +113,15 @@ def evaluate(policy: Policy, protocol: Protocol, out: Path, simulators: Simulato
         rows = score(policy, scenes, protocol, max_steps, journal)
         outcomes = ([row["seed"] for row in rows if row["success_once"] is solved] for solved in (True, False))
         filmed = [seed for seeds in outcomes for seed in seeds[: protocol.videos]]
-        videos = film(policy, scenes, filmed, max_steps, out / run_folder.VIDEOS)
+        videos = film(policy, scenes, filmed, max_steps, protocol.shift, out / run_folder.VIDEOS)
+    inspectable = dataclasses.replace(wanted, backend=CPU_PHYSICS) if wanted.backend == GPU_PHYSICS else wanted
+    with simulators.scenes(inspectable, min(count, max(1, protocol.keypoint_episodes))) as scenes:
+        evidence = {
+            "keypoints": survey_keypoints(policy, scenes, protocol, max_steps, {BEFORE: finder} if finder else {})
+        }
 
     results = summarise(rows) | {"first_seed": protocol.first_seed, "max_steps": max_steps, "shift": protocol.shift}
-    results |= origin | {"backend": wanted.backend, "videos": videos, "evaluation": identity}
+    results |= origin | evidence | {"backend": wanted.backend, "videos": videos, "evaluation": identity}
     storage.write_json_lines(out / run_folder.EPISODES, rows)
     run_folder.write(out / run_folder.RESULTS, results)  # last, since it marks the evaluation as done
     journal.unlink()

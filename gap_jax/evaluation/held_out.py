@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from data_pipelines import rlds, storage
+from data_pipelines.chunks import USUAL_RATE_HZ
 from data_pipelines.episode import Episode
 from data_pipelines.errors import UserError
 from data_pipelines.progress import progress_bar
@@ -19,9 +20,13 @@ from gap_jax.sim.environment import Observation
 FILM_FRAMES = 60  # at most, for each video
 
 
-def observation_at(episode: Episode, step: int) -> Observation:
-    frames = {name: frames.select([step]).decode()[0] for name, frames in episode.frames.items()}
-    return frames | {key: array[step] for key, array in episode.arrays.items()}
+def observation_at(episode: Episode, step: int, policy: Policy) -> Observation:
+    """As a robot would have it that called the policy at step 1 and every `execute_steps` after."""
+    since = range(step - (step - 2) % policy.history_steps if step > 1 else step, step + 1)
+    steps = {key: since if key in policy.history_keys else step for key in policy.inputs}
+    frames = {name: own.select(np.ravel(steps[name])).decode() for name, own in episode.frames.items() if name in steps}
+    frames = {name: value if name in policy.history_keys else value[0] for name, value in frames.items()}
+    return frames | {key: episode.arrays[key][steps[key]] for key in policy.method.array_keys}
 
 
 def errors(policy: Policy, episode: Episode, number: int, film: Film | None) -> dict[str, Any]:
@@ -35,10 +40,10 @@ def errors(policy: Policy, episode: Episode, number: int, film: Film | None) -> 
     predicted, repeated = [], []
     for step in range(1, len(episode)):
         if (step - 1) % execute_steps == 0:
-            predicted += list(policy.infer(observation_at(episode, step))["actions"][:execute_steps])
+            predicted += list(policy.infer(observation_at(episode, step, policy))["actions"][:execute_steps])
             repeated += [episode.actions[step - 1]] * execute_steps
         if film and (step - 1) % film_stride(episode) == 0:
-            film.add(policy, observation_at(episode, step))
+            film.add(policy, observation_at(episode, step, policy))
     recorded = episode.actions[1:]
     guesses = {"action_error": predicted, "repeat_last_error": repeated}
     return {name: np.abs(guess[: len(recorded)] - recorded).mean(axis=0).tolist() for name, guess in guesses.items()}
@@ -72,7 +77,7 @@ def evaluate_held_out(policy: Policy, folder: Path, videos: int, out: Path) -> N
                 film = Film() if number < videos and policy.spec.cameras else None
                 row = {"source_id": episode.source_id, "steps": len(episode)} | errors(policy, episode, number, film)
                 if film:
-                    rate = (policy.method.actions.rate_hz or 20) / film_stride(episode)
+                    rate = (policy.method.actions.rate_hz or USUAL_RATE_HZ) / film_stride(episode)
                     film.save(out / run_folder.VIDEOS / str(number), max(1, round(rate)))
                 rows.append(row | {"video": number if film else None})
             bar.update()

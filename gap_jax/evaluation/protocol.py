@@ -13,7 +13,7 @@ from gap_jax.sim.renderer import renderer_variables
 
 def require_simulator(spec: DatasetSpec) -> EnvironmentSpec:
     assert spec.environment is not None
-    renderer_variables()
+    renderer_variables(spec.environment.simulator)
     return spec.environment
 
 
@@ -36,6 +36,7 @@ class Protocol:
     shift: str
     num_envs: int
     videos: int  # of successes, and as many of failures
+    keypoint_episodes: int = 0
     allow_mismatch: bool = False
     success_at_end: bool = False
     backend: str | None = None  # the data's, unless the user names another
@@ -75,7 +76,8 @@ class Protocol:
         """How the live environment differs from the data's, if that is allowed."""
         wanted, found = interface(recorded, array_keys), interface(live, array_keys)
         changed = differences(wanted, {field: found.get(field) for field in wanted})
-        unasked = [change for change in changed if not (self.backend and change.startswith("environment.backend"))]
+        expected = wanted | ({"environment.backend": self.backend} if self.backend else {})
+        unasked = differences(expected, {field: found.get(field) for field in expected})
         if unasked and not self.allow_mismatch:
             raise UserError(
                 "The environment differs from the one that the demonstrations came from:\n  "

@@ -3,15 +3,27 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gap_jax.policy import Policy
-from gap_jax.sim.scenes import Outcome, Scenes
+from gap_jax.sim.environment import Observation
+from gap_jax.sim.play import PLAIN, Outcome, Setup
+from gap_jax.sim.scenes import Scenes
+from gap_jax.sim.truth import Truth
 
-FILM_EVERY = 2  # steps
-Filming = Callable[[int, Policy, dict[str, np.ndarray]], None]  # takes a scene's seed, its policy and an observation
+
+class Shot(NamedTuple):
+    seed: int
+    policy: Policy
+    observation: Observation  # as that policy takes it
+    truth: Truth | None
+
+
+class Onlooker(NamedTuple):
+    see: Callable[[Shot], None]
+    every: int | None = None  # steps; None sees only what the policy is called with
 
 
 @dataclasses.dataclass
@@ -21,25 +33,34 @@ class Rollout:
     start: str = ""
     steps: int = 0
     solved_after: int | None = None
-    solved_now: bool = False
+    last: Outcome = dataclasses.field(default_factory=lambda: Outcome([]))
     planned: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
+    trail: list[Observation] = dataclasses.field(default_factory=list)  # since the policy's last call
 
-    def take_in(self, outcome: Outcome) -> None:
-        self.start = self.start or outcome.start
+    def take_in(self, outcome: Outcome, followed: Observation) -> None:
+        self.start, self.last = self.start or outcome.start, outcome
         if self.solved_after is None and any(outcome.successes):
             self.solved_after = self.steps + outcome.successes.index(True) + 1
         self.steps += len(outcome.successes)
-        self.solved_now = any(outcome.successes[-1:])
+        self.trail.append(followed)
+
+    def history(self, key: str) -> np.ndarray:
+        return self.policy.filled(np.stack([step[key] for step in self.trail]))
 
     def row(self, at_end: bool) -> dict[str, Any]:
         """One line of episodes.jsonl."""
         success = self.solved_after is not None
         row = {"seed": self.seed, "success_once": success, "steps": self.solved_after or self.steps}
-        return (
-            row
-            | {"timed_out": not success, "start": self.start}
-            | ({"success_at_end": self.solved_now} if at_end else {})
-        )
+        row |= {"timed_out": not success, "start": self.start} | self.last.stages  # type: ignore[operator]
+        return row | ({"success_at_end": any(self.last.successes[-1:])} if at_end else {})
+
+
+def replan(policy: Policy, due: dict[int, Rollout], observations: dict[str, Any], slots: int) -> np.ndarray:
+    filler = next(iter(due.values()))
+    histories = {
+        key: np.stack([due.get(slot, filler).history(key) for slot in range(slots)]) for key in policy.history_keys
+    }
+    return policy.infer_together([due[n].policy if n in due else None for n in range(slots)], observations | histories)
 
 
 def rollouts(
@@ -48,14 +69,17 @@ def rollouts(
     seeds: Iterable[int],
     max_steps: int,
     at_end: bool = False,
-    film: Filming | None = None,
+    setup: Setup = PLAIN,
+    onlooker: Onlooker | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Yields rows as their scenes end: at the first success, or with `at_end` only at the limit.
 
-    Frames are drawn only when the policy replans, unless they are filmed.
+    Frames are drawn only when the policy or the onlooker needs them.
     """
     waiting, execute_steps = collections.deque(seeds), policy.metadata["execute_steps"]
-    stride = FILM_EVERY if film else execute_steps
+    every = onlooker.every if onlooker else None
+    stride = 1 if policy.history_keys else every or execute_steps
+    follows_frames = any(policy.inputs[key][1] == "uint8" for key in policy.history_keys)
     playing: dict[int, Rollout] = {}
     while waiting or playing:
         free = [] if scenes.in_waves and playing else [slot for slot in range(scenes.count) if slot not in playing]
@@ -63,22 +87,29 @@ def rollouts(
             for slot, seed in starting.items():
                 playing[slot] = Rollout(seed, policy.fork())
                 playing[slot].policy.reset(seed)
-            scenes.start(starting)
-        ready, ended = {}, []
-        for slot, outcome in scenes.wait().items():
-            (rollout := playing[slot]).take_in(outcome)
+            scenes.start(starting, setup)
+        outcomes, ready, ended = scenes.wait(), {}, {}
+        observations = scenes.observations()
+        for slot, outcome in outcomes.items():
+            followed = {key: np.array(observations[key][slot]) for key in policy.history_keys}
+            (rollout := playing[slot]).take_in(outcome, followed)
             if rollout.steps >= max_steps or (rollout.solved_after and not at_end):
-                ended.append((slot, playing.pop(slot)))
+                ended[slot] = playing.pop(slot)
             else:
                 ready[slot] = rollout
-        observations = scenes.observations()
-        if replanning := {slot: rollout.policy for slot, rollout in ready.items() if not len(rollout.planned)}:
-            chunks = policy.infer_together([replanning.get(slot) for slot in range(scenes.count)], observations)
-            for slot in replanning:
-                ready[slot].planned = chunks[slot, : min(execute_steps, max_steps - ready[slot].steps)]
-        for slot, rollout in [*ready.items(), *ended] if film else []:
-            film(rollout.seed, rollout.policy, {key: np.array(rows[slot]) for key, rows in observations.items()})  # type: ignore[misc]
-        scenes.execute({slot: rollout.planned[:stride] for slot, rollout in ready.items()}, stop_at_success=not at_end)
-        for rollout in ready.values():
-            rollout.planned = rollout.planned[stride:]
-        yield from (rollout.row(at_end) for _, rollout in ended)
+        if due := {slot: rollout for slot, rollout in ready.items() if not len(rollout.planned)}:
+            chunks = replan(policy, due, observations, scenes.count)
+            for slot, rollout in due.items():
+                rollout.planned = chunks[slot, : min(execute_steps, max_steps - rollout.steps)]
+        for slot, rollout in (ready | ended if every else due).items() if onlooker else []:
+            if not every or rollout.steps % every == 0 or slot in ended:
+                # The policy has just taken in the trail of a slot that was due.
+                seen = {key: rollout.history(key)[-1 if slot in due else 0 :] for key in policy.history_keys}
+                observation = {key: np.array(rows[slot]) for key, rows in observations.items()} | seen
+                onlooker.see(Shot(rollout.seed, rollout.policy, observation, rollout.last.truth))  # type: ignore[union-attr]
+        actions = {slot: rollout.planned[:stride] for slot, rollout in ready.items()}
+        for slot, rollout in ready.items():
+            rollout.planned, rollout.trail = rollout.planned[stride:], [] if slot in due else rollout.trail
+        blind = [] if every or follows_frames else [slot for slot, rollout in ready.items() if len(rollout.planned)]
+        scenes.execute(actions, not at_end, blind)
+        yield from (rollout.row(at_end) for rollout in ended.values())

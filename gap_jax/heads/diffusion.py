@@ -41,9 +41,14 @@ class Diffusion:
         noisy = jnp.zeros((1, self.horizon, self.action_size))
         return self.network.init(key, noisy, jnp.zeros(1, jnp.int32), jnp.zeros((1, condition_size)))
 
-    def loss(self, params: Any, key: Array, condition: Float[Array, "b condition"], clean: Chunks) -> Float[Array, ""]:
+    def loss(
+        self, params: Any, key: Array, condition: Float[Array, "b condition"], clean: Chunks, blur: Any = None
+    ) -> Float[Array, ""]:
+        """`blur` is the spread of noise on the condition, which is new for each draw."""
         condition, clean = (jnp.repeat(x, self.noise_draws, axis=0) for x in (condition, clean))
         step_key, noise_key = jax.random.split(key)
+        if blur is not None:
+            condition += blur * jax.random.normal(jax.random.fold_in(key, 2), condition.shape)
         step = jax.random.randint(step_key, (len(clean),), 0, self.diffusion_steps)
         noise = jax.random.normal(noise_key, clean.shape)
         share = jnp.asarray(signal_shares(self.diffusion_steps))[step, None, None]

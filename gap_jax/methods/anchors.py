@@ -10,16 +10,17 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from data_pipelines.episode import GOAL, GRIPPER_OPENING, GRIPPER_POSE, DatasetSpec
-from data_pipelines.errors import UserError
 from data_pipelines.progress import say
 from data_pipelines.table import Table
 from gap_jax import heading
+from gap_jax.adapters.adapter import Adapter
+from gap_jax.adapters.grouping import Points
 from gap_jax.anchors import closeup_training, conditioning, heatmaps, tracking
 from gap_jax.anchors.closeups import CloseUpNetwork
-from gap_jax.anchors.demonstrations import Demonstrations, decoded_frames
-from gap_jax.backbones.feature_cache import cached_features
+from gap_jax.anchors.demonstrations import Demonstrations
+from gap_jax.backbones.feature_cache import cached_features, decoded_frames
 from gap_jax.geometry import View
-from gap_jax.methods.base import Features, Method, Observation, Training
+from gap_jax.methods.base import Features, Method, Observation, Training, calibration_keys
 from gap_jax.normalisation import Range, denormalise, normalise
 from gap_jax.training.step import Batch, Metrics, Objective
 
@@ -36,24 +37,15 @@ class Memory(NamedTuple):
 class AnchorMethod(Method):
     def __init__(self, config: Any, spec: DatasetSpec):
         super().__init__(config, spec)
-        self.calibration_keys = [key for camera in spec.cameras for key in (camera.intrinsics, camera.extrinsics)]
-        missing = [key for key in [GRIPPER_POSE, *self.calibration_keys] if key not in spec.arrays]
-        missing += [] if spec.cameras else ["a camera"]
-        missing += (
-            [] if self.actions.translation else [f"gripper steps as actions (it has {self.actions.control_mode})"]
-        )
-        if missing:
-            raise UserError(
-                "gap3d needs calibrated cameras and the gripper's pose and steps, and the data lacks: "
-                f"{', '.join(missing)}. Add them, or use --config=gap, which works without."
-            )
+        self.calibration_keys = calibration_keys(spec)
+        self.require("gap3d", [GRIPPER_POSE, *self.calibration_keys], steps_as_actions=True)
 
     @property
     def array_keys(self) -> list[str]:
         return [key for key in (GRIPPER_POSE, GRIPPER_OPENING, GOAL) if key in self.spec.arrays] + self.calibration_keys
 
-    def heatmap_network(self, anchors: int) -> heatmaps.Heatmaps:
-        return heatmaps.Heatmaps(self.config.adapter.width, self.config.adapter.bottleneck, anchors)
+    def heatmap_network(self, anchors: int) -> Adapter:
+        return Adapter(heatmaps.Heatmaps(self.config.adapter.width, anchors), self.config.adapter.bottleneck)
 
     def close_up_network(self, anchors: int) -> CloseUpNetwork:
         return CloseUpNetwork(anchors, self.config.closeups.width)
@@ -159,18 +151,18 @@ class AnchorMethod(Method):
         phase = jnp.round((chunk[self.config.execute_steps - 1, -1] + 1) * count / 2).astype(jnp.int32)
         return actions, Memory(belief, phase)
 
-    def landmarks(
+    def points(
         self, params: Any, constants: Any, memory: Memory, observation: Observation, features: Features
-    ) -> dict[str, Float[Array, "groups points 2"]]:
+    ) -> dict[str, Points]:
         belief = memory.belief
         reach = constants["priors"]["oriented"][:, None] * DRAWN_REACH
         points = belief.position[:, None] + heading.turn(reach[..., None] * np.array([1, 0, 0]), belief.yaw[:, None])
         ahead = np.arange(len(points))[:, None] >= memory.phase - 1
-        landmarks = {}
+        found = {}
         for camera in self.spec.cameras:
             pixels, in_view = View.of(camera, observation).project(points)
-            landmarks[camera.name] = jnp.where((in_view & ahead)[..., None], pixels, jnp.nan)
-        return landmarks
+            found[camera.name] = Points(jnp.where((in_view & ahead)[..., None], pixels, jnp.nan))
+        return found
 
 
 METHOD = AnchorMethod

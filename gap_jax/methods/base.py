@@ -12,6 +12,7 @@ from data_pipelines import rlds
 from data_pipelines.chunks import merge_idle_steps
 from data_pipelines.episode import DatasetSpec, Episode
 from data_pipelines.errors import UserError
+from gap_jax.adapters.grouping import Points
 from gap_jax.backbones.backbone import Backbone, PackedFeatures
 from gap_jax.heads.diffusion import Diffusion
 from gap_jax.training.step import Objective
@@ -19,6 +20,15 @@ from gap_jax.training.step import Objective
 Built = TypeVar("Built")
 Observation = dict[str, Array]
 Features = Callable[[], dict[str, PackedFeatures]]  # by camera; a call runs the backbone
+
+
+def calibration_keys(spec: DatasetSpec) -> list[str]:
+    return [key for camera in spec.cameras for key in (camera.intrinsics, camera.extrinsics)]
+
+
+def history_of(key: str) -> str:
+    """Under this name a method finds the last `execute_steps` values of one of its `history_keys`."""
+    return f"{key}_history"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,11 +48,24 @@ class Training:
 
 
 class Method(abc.ABC):
+    gripper_groups = 0  # how many of the first groups of points are meant to lie on the gripper
+
     def __init__(self, config: Any, spec: DatasetSpec):
         """Refuses data that the method cannot learn from."""
         if spec.actions is None:
             raise UserError("The dataset has no actions, so no policy can be trained on it. Bring demonstrations.")
         self.config, self.spec, self.actions = config, spec, spec.actions
+
+    def require(self, name: str, keys: list[str], steps_as_actions: bool = False) -> None:
+        """Refuses data without cameras or one of `keys`."""
+        missing = [key for key in keys if key not in self.spec.arrays] + ["a camera"] * (not self.spec.cameras)
+        if steps_as_actions and not self.actions.translation:
+            missing.append(f"gripper steps as actions (it has {self.actions.control_mode})")
+        if missing:
+            raise UserError(
+                f"{name} needs calibrated cameras and the gripper's pose, and the data lacks: {', '.join(missing)}. "
+                "Add them, or use --config=gap, which works without."
+            )
 
     def diffusion(self, action_size: int) -> Diffusion:
         return Diffusion(action_size, **self.config.head.to_dict())
@@ -55,6 +78,11 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def array_keys(self) -> list[str]:
         """The observations that the policy reads, beside the cameras' frames."""
+
+    @property
+    def history_keys(self) -> list[str]:
+        """The observations that it needs of every step, and not only at each call."""
+        return []
 
     def first_stages(self, training: Training) -> dict[str, Callable[[], Objective]]:
         """Parts that the policy rests on, by their groups in the config. They may not depend on the seed."""
@@ -74,10 +102,10 @@ class Method(abc.ABC):
         """A chunk in the robot's own units, and the memory for the next call."""
 
     @abc.abstractmethod
-    def landmarks(
+    def points(
         self, params: Any, constants: Any, memory: Any, observation: Observation, features: Features
-    ) -> dict[str, Float[Array, "groups points 2"]]:
-        """The pixels that the policy attends to in each camera, for drawing. NaN where there is nothing to draw."""
+    ) -> dict[str, Points]:
+        """By camera, for drawing and for the keypoint metrics."""
 
 
 def make_method(config: Any, spec: DatasetSpec) -> Method:

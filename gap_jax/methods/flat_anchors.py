@@ -11,10 +11,11 @@ from jaxtyping import Array
 
 from data_pipelines.episode import Camera
 from gap_jax import geometry
+from gap_jax.adapters.adapter import expected_places
 from gap_jax.anchors.demonstrations import Demonstrations
 from gap_jax.layers import mean_where
 from gap_jax.methods.base import Training
-from gap_jax.methods.keypoints import KeypointMethod
+from gap_jax.methods.pooled import PooledMethod
 from gap_jax.training.step import Batch, Metrics, Objective
 
 LABEL_WEIGHT = 0.1
@@ -24,7 +25,7 @@ def project_anchors(camera: Camera, row: dict[str, Any]) -> tuple[Array, Array]:
     return geometry.View.of(camera, row).project(jnp.nan_to_num(row["anchors"][:, :3]))
 
 
-class FlatAnchorMethod(KeypointMethod):
+class FlatAnchorMethod(PooledMethod):
     def examples(self, training: Training) -> list[dict[str, np.ndarray]]:
         demos = Demonstrations(self.config, training.dataset, self.actions)
         episodes = super().examples(training)
@@ -42,7 +43,8 @@ class FlatAnchorMethod(KeypointMethod):
 
         def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:
             known = batch["anchor_known"]
-            points = self.keypoints(params, batch)[:, :, -known.shape[-1] :]
+            points = jnp.stack([expected_places(view.maps) for view in self.look(params, batch)[0]], axis=1)  # type: ignore[arg-type]
+            points = points[:, :, -known.shape[-1] :]
             miss = mean_where(jnp.abs(points - batch["anchor_points"]).sum(-1), known)
             return plain.loss(params, constants, batch, key)[0] + LABEL_WEIGHT * miss, {"anchors": miss}
 

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from data_pipelines import storage
 from data_pipelines.records import flatten
 from gap_jax import run_folder
+from gap_jax.reports.evidence import evidence_tables
 from gap_jax.reports.pages import data_uri, png_uri, render
 
 NOT_LOSSES = ("step", "samples_per_second", "data_wait")
@@ -53,6 +54,7 @@ def write_report(folder: Path, evaluation: Path | None = None) -> Path:
         episodes=storage.read_json_lines(evaluation / run_folder.EPISODES),
         curves={name: loss_curves(name, rows) for name, rows in logs.items() if rows},
         videos=videos,
+        tables=evidence_tables([("", [results])] if results else []),
     )
     storage.write_bytes(evaluation / run_folder.REPORT, page.encode())
     return evaluation / run_folder.REPORT

@@ -5,17 +5,19 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-
 from data_pipelines import storage
-from gap_jax.reports.pages import png_uri, render
+from gap_jax.evaluation.statistics import paired_difference
+from gap_jax.reports.evidence import evidence_tables
+from gap_jax.reports.pages import render
+from gap_jax.reports.success_plot import Error, Lines, success_plot
 from gap_jax.reports.tables import Table, to_csv
+from gap_jax.sim import shifts
 from gap_jax.sweeps import state
 from gap_jax.sweeps.plan import Plan
 from gap_jax.sweeps.results import ERROR, SUCCESS, Cell, Scored, cells_of, paired
 from gap_jax.sweeps.sweep import FILES
 
-MAX_PLOTS, MAX_LINES = 6, 10
+MAX_PLOTS = 6
 NOT_OF_A_LINE = ("task", "data.path", "data.num_demos")
 CAPTIONS = {
     SUCCESS: "Share of scenes solved at any step. The 95% interval is Student's over seeds, widened to Wilson's over "
@@ -70,36 +72,38 @@ def difference_table(cells: list[Cell]) -> Table:
     return Table("Paired differences", caption, ["Shared", "A", "B", "A - B", "95% interval"], rows)
 
 
-def success_plots(cells: list[Cell]) -> list[str]:
-    tasks: dict[str, dict[str, list[Cell]]] = collections.defaultdict(lambda: collections.defaultdict(list))
+def shift_table(cells: list[Cell]) -> Table:
+    rows = []
     for cell in cells:
-        if cell.metric == SUCCESS:
-            line = words({axis: value for axis, value in cell.labels.items() if axis not in NOT_OF_A_LINE})
-            tasks[cell.first["environment"]["task"]][line].append(cell)
-    plots = []
-    for task, lines in list(tasks.items())[:MAX_PLOTS]:
-        axes = (figure := Figure(figsize=(6.4, 3.6), layout="constrained")).subplots()
-        handles: list[Any] = []
-        ticks = set()
-        for points in list(lines.values())[:MAX_LINES]:
-            points.sort(key=lambda cell: cell.first["data"]["demos"])
-            demos, means = [c.first["data"]["demos"] for c in points], [statistics.fmean(c.values) for c in points]
-            reach = [[abs(end - mean) for end in c.interval() or ()] for c, mean in zip(points, means, strict=True)]
-            handles.append(axes.errorbar(demos, means, list(zip(*reach, strict=True)), marker="o", capsize=3))
-            ticks.update(demos)
-        shown = f" (the first {MAX_LINES} of {len(lines)} lines)" * (len(lines) > MAX_LINES)
-        axes.set(
-            title=(task + shown).replace("$", r"\$"),
-            xlabel="demonstrations",
-            ylabel="success",
-            ylim=(-0.03, 1.03),
-            xticks=sorted(ticks),
-        )
-        axes.spines[["top", "right"]].set_visible(False)
-        names = [name.replace("$", r"\$") for name in list(lines)[:MAX_LINES]]
-        figure.legend(handles, names, frameon=False, fontsize=8, loc="outside right upper")
-        plots.append(png_uri(figure))
-    return plots
+        for shift, shifted in cell.shifted().items():
+            states = [run.state for run in shifted.runs]
+            plain = Cell(cell.labels, [run for run in cell.runs if run.state in states])
+            mean, usual = statistics.fmean(shifted.values), statistics.fmean(plain.values)
+            change = [
+                f"{mean / usual:.0%}" if usual else "",
+                span(paired_difference(plain.outcomes(), shifted.outcomes())[1], "+.2f"),
+            ]
+            rows.append(
+                [words(cell.labels), shift, str(len(states)), f"{mean:.2f}", span(shifted.interval(), ".2f"), *change]
+            )
+    header = ["Runs", "Shift", "Seeds", "Success", "95% interval", "Kept", "95% interval of the change"]
+    return Table("Domain shift", "Beside the same seeds on the same scenes without the shift.", header, rows)
+
+
+def success_plots(cells: list[Cell]) -> list[str]:
+    """Against the number of demonstrations for each task, and against the calibration's error where that was tried."""
+    plots: dict[tuple[str, str], Lines] = collections.defaultdict(lambda: collections.defaultdict(dict))
+    for cell in cells:
+        task = cell.first["environment"]["task"]
+        line = words({axis: value for axis, value in cell.labels.items() if axis not in NOT_OF_A_LINE})
+        plots[task, "demonstrations"][line][cell.first["data"]["demos"]] = cell
+        tried = {
+            shift: own for text, own in cell.shifted().items() if (shift := shifts.parse(text)).kind == "calibration"
+        }
+        for shift, own in ({shifts.Shift(): cell} | tried if tried else {}).items():
+            error = round(100 * shift.metres, 6), shift.degrees
+            plots[task, "calibration error"][words(cell.labels)][Error(*error)] = own
+    return [success_plot(*key, lines) for key, lines in list(plots.items())[:MAX_PLOTS]]
 
 
 def write_sweep_report(sweep: Path) -> Path:
@@ -110,6 +114,9 @@ def write_sweep_report(sweep: Path) -> Path:
     for cell in cells:
         by_metric[ERROR if any(ERROR in run.results for run in cell.runs) else SUCCESS].append(cell)
     tables = [*(summary_table(group, metric) for metric, group in by_metric.items()), difference_table(cells)]
+    simulated = [cell for cell in cells if cell.metric == SUCCESS]
+    tables.append(shift_table(simulated))
+    tables += evidence_tables([(words(cell.labels), [run.results for run in cell.runs]) for cell in simulated])
     failed = [found for run in scored if (found := run.state).status == state.FAILED]
     rows = [[found.run.name, *map(str, (found.failure or {}).values())] for found in failed]
     tables.append(Table("Failed runs", "The same command tries them again.", ["Run", "Stage", "Cause", "Log"], rows))
@@ -118,7 +125,7 @@ def write_sweep_report(sweep: Path) -> Path:
         to_csv([run.row(plan.axes) for run in scored]),
         "\n".join(table.markdown() for table in tables),
         "% Needs \\usepackage{booktabs}.\n" + "\n".join(table.latex() for table in tables if table.rows is not rows),
-        render("sweep_report.html", title=sweep.name, tables=tables, plots=success_plots(cells), runs=scored),
+        render("sweep_report.html", title=sweep.name, tables=tables, plots=success_plots(simulated), runs=scored),
     ]
     for name, content in zip(FILES, contents, strict=True):
         storage.write_bytes(sweep / name, content.encode())

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -15,18 +16,25 @@ from gap_jax.sim.environment import Observation
 
 HEIGHT = 336
 STILLS = 4
+HEAVIEST = 10  # pixels of radius for a weight of 1
 COLOURS = ["#00e5ff", "#ffee00", "#ff5cf4", "#ffffff", "#8c9eff", "#b2ff59"]
 
 
 def draw(
-    image: UInt8[np.ndarray, "height width 3"], landmarks: Iterable[Float[np.ndarray, "points 2"]], height: int = HEIGHT
+    image: UInt8[np.ndarray, "height width 3"],
+    landmarks: Iterable[Float[np.ndarray, "points 2"]],
+    height: int = HEIGHT,
+    weights: Any = None,
 ) -> Image.Image:
+    """A point's area shows its weight, where there are any."""
     scale = height / len(image)
     picture = Image.fromarray(image).resize((2 * round(image.shape[1] * scale / 2), height))  # H.264 needs even sides
     pen = ImageDraw.Draw(picture)
     for group, points in enumerate(landmarks):
-        for x, y in (points[np.isfinite(points).all(-1)] + 0.5) * scale:
-            pen.circle((x, y), 3, fill=COLOURS[group % len(COLOURS)], outline="black")
+        radii = np.full(len(points), 3.0) if weights is None else 1.5 + HEAVIEST * np.sqrt(weights[group])
+        for (x, y), radius in zip((points + 0.5) * scale, radii, strict=True):
+            if np.isfinite(x + y + radius):
+                pen.circle((x, y), radius, fill=COLOURS[group % len(COLOURS)], outline="black")
     return picture
 
 
@@ -49,8 +57,9 @@ class Film:
         self.frames: list[list[Image.Image]] = []  # by time, then camera
 
     def add(self, policy: Policy, observation: Observation) -> None:
-        landmarks = policy.landmarks(observation)
-        self.frames.append([draw(observation[camera.name], landmarks[camera.name]) for camera in policy.spec.cameras])
+        observation, found = policy.present(observation), policy.points(observation)[0]
+        names = [camera.name for camera in policy.spec.cameras]
+        self.frames.append([draw(observation[n], np.asarray(found[n].pixels), HEIGHT, found[n].weights) for n in names])
 
     def save(self, stem: Path, frames_per_second: int) -> None:
         """An .mp4 with the cameras side by side, and a .jpg with a row of stills for each camera."""

@@ -1,17 +1,23 @@
 """The interface that every simulator is seen through."""
 
-import importlib
+import importlib.metadata
 from types import ModuleType
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from data_pipelines import storage
 from data_pipelines.episode import DatasetSpec, EnvironmentSpec
-from data_pipelines.errors import UserError
+from gap_jax.sim.shifts import UNCHANGED, Variation
+from gap_jax.sim.truth import Touch, Truth
 
-SIMULATORS = ("maniskill",)
+# Each with its distribution's name, and the physics and the control mode that it records in.
+SIMULATORS = {
+    "maniskill": ("mani_skill", "physx_cpu", "pd_ee_delta_pose"),
+    "robosuite": ("robosuite", "mujoco", "OSC_POSE"),
+}
 CPU_PHYSICS, GPU_PHYSICS = "physx_cpu", "physx_cuda"
+ROBOMIMIC = "robomimic/"  # begins the names of robosuite's tasks
 Observation = dict[str, np.ndarray]
 
 
@@ -19,19 +25,32 @@ class Environment(Protocol):
     spec: DatasetSpec  # what its observations and actions are, as measured on the live simulator
     step_limit: int | None  # for imitation, where the task has a customary one
 
-    def reset(self, seed: int) -> None:
+    def reset(self, seed: int, *, variation: Variation = UNCHANGED) -> None:
         """Builds the scene of `seed`, whatever happened before."""
 
     def step(self, action: np.ndarray) -> bool:
         """Acts without rendering, and says whether the task is solved now."""
 
-    def observe(self) -> Observation:
-        """Only what a real robot has."""
+    def observe(self, pictures: bool = True) -> Observation:
+        """Only what a real robot has. Without `pictures`, nothing of the cameras."""
+
+    def truth(self) -> Truth:
+        """At the moment of the last pictures."""
+
+    def touch(self) -> Touch: ...
+
+
+def spec_for(task: str, control_mode: str | None, image_size: int, **options: Any) -> EnvironmentSpec:
+    simulator = "robosuite" if task.startswith(ROBOMIMIC) else "maniskill"
+    _, backend, usual_mode = SIMULATORS[simulator]
+    return EnvironmentSpec(simulator, task, control_mode or usual_mode, image_size, backend, options)
+
+
+def installed_version(simulator: str) -> str | None:
+    return next((package.version for package in importlib.metadata.distributions(name=SIMULATORS[simulator][0])), None)
 
 
 def simulator_module(simulator: str) -> ModuleType:
-    if simulator not in SIMULATORS:
-        raise UserError(f"Unknown simulator {simulator!r}. This gap-jax has: {', '.join(SIMULATORS)}.")
     return importlib.import_module(f"gap_jax.sim.{simulator}.environment")
 
 

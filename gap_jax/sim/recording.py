@@ -4,25 +4,34 @@ Each episode is cached by itself, so a killed recording resumes, and a larger da
 """
 
 import dataclasses
-import importlib.metadata
+import importlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from data_pipelines import maniskill_h5, rlds, storage
+from data_pipelines import maniskill_h5, rlds, robosuite_h5, storage
 from data_pipelines.episode import DatasetSpec, EnvironmentSpec, Episode
 from data_pipelines.errors import UserError
 from data_pipelines.progress import progress_bar, say
-from gap_jax.sim.environment import describe, open_environment
+from gap_jax.sim.demonstrating import expert_episode, proxy_episode
+from gap_jax.sim.environment import describe, installed_version, open_environment, spec_for
 from gap_jax.sim.workers import default_worker_count, simulator_workers
 
 RECIPE_VERSION = 2  # part of every cache key: raise it when the same inputs would give other episodes
 PROXY_TASK = "GapProxyLift-v1"
+PROXY_VERSION = 2  # the same, for the proxy alone
+PROXY_SCENES: dict[str, tuple[str, dict[str, Any]]] = {
+    "varied": (PROXY_TASK, {}),
+    "same_table": (PROXY_TASK, {"bare_table_share": 1.0}),
+    "other_table": (PROXY_TASK, {"bare_table_share": 0.0}),
+    "robomimic": ("robomimic/Lift", {}),
+}
 PROXY_ENTITIES = ["gripper", "object"]
 SHARD = "episode.tfrecord"
 EPISODES_WORTH_A_WORKER = 5
 
+Replayable = maniskill_h5.TrajectoryFile | robosuite_h5.StateFile
 # Runs in a worker: the environment and an episode's number to the episode, or to its name and why there is none.
 Recorder = Callable[[Any, int], tuple[str, Episode | str]]
 
@@ -31,23 +40,12 @@ def worker_count(episodes: int) -> int:
     return min(default_worker_count(), -(-episodes // EPISODES_WORTH_A_WORKER))
 
 
-def expert_episode(environment: Any, seed: int) -> tuple[str, Episode | str]:
-    from gap_jax.sim.maniskill import experts
-
-    return f"expert_{seed}", experts.record(environment, seed)
+def replay_spec(file: Replayable, control_mode: str | None, image_size: int) -> EnvironmentSpec:
+    return dataclasses.replace(spec_for(file.task, control_mode, image_size), options=file.options)
 
 
-def proxy_episode(stride: int, environment: Any, seed: int) -> tuple[str, Episode | str]:
-    from gap_jax.sim.maniskill import proxy_scene
-
-    return f"proxy_{seed}", proxy_scene.record(environment, seed, stride)
-
-
-def replayed_episode(file: maniskill_h5.TrajectoryFile, environment: Any, number: int) -> tuple[str, Episode | str]:
-    from gap_jax.sim.maniskill import replay
-
-    trajectory = file.read(number)
-    return trajectory.name, replay.replay(environment, trajectory)
+def replayed_episode(file: Replayable, environment: Any, number: int) -> tuple[str, Episode | str]:
+    return importlib.import_module(f"gap_jax.sim.{file.simulator}.replay").demonstration(environment, file, number)
 
 
 def record_into(cache: Path, spec: EnvironmentSpec, recorder: Recorder, number: int) -> Path:
@@ -72,8 +70,8 @@ class Recording:
     adjust_spec: Callable[[DatasetSpec], DatasetSpec] = lambda spec: spec
 
     def dataset(self) -> rlds.Dataset:
-        simulator = [package.version for package in importlib.metadata.distributions(name="mani_skill")]
-        key = storage.fingerprint(RECIPE_VERSION, dataclasses.asdict(self.environment), self.source, simulator[:1])
+        simulator = [installed_version(self.environment.simulator)]
+        key = storage.fingerprint(RECIPE_VERSION, dataclasses.asdict(self.environment), self.source, simulator)
         folder = storage.cache_root() / "datasets" / f"{key}-{self.wanted or 'all'}"
         return rlds.Dataset(storage.build_once(folder, partial(self.record, storage.cache_root() / "episodes" / key)))
 
@@ -82,7 +80,8 @@ class Recording:
         shards: list[tuple[Path, dict[str, Any]]] = []
         rejected = []
         record = partial(record_into, episode_cache, self.environment, self.recorder)
-        with simulator_workers(worker_count(wanted)) as pool, progress_bar(self.label, wanted, "episode") as bar:
+        workers = simulator_workers(worker_count(wanted), self.environment.simulator)
+        with workers as pool, progress_bar(self.label, wanted, "episode") as bar:
             described = pool.submit(describe, self.environment)
             tried = 0
             while numbers := range(tried, min(tried + wanted - len(shards), self.attempts)):
@@ -105,24 +104,23 @@ class Recording:
 
 
 def expert_demonstrations(task: str, control_mode: str, image_size: int, count: int) -> rlds.Dataset:
-    environment = EnvironmentSpec("maniskill", task, control_mode, image_size)
+    environment = spec_for(task, control_mode, image_size)
     return Recording("Recording demonstrations", environment, "expert", expert_episode, 2 * count + 4, count).dataset()
 
 
-def replayed_demonstrations(
-    file: maniskill_h5.TrajectoryFile, control_mode: str, image_size: int, count: int | None
-) -> rlds.Dataset:
-    environment = EnvironmentSpec("maniskill", file.task, control_mode, image_size, options=file.options)
+def replayed_demonstrations(file: Replayable, control_mode: str, image_size: int, count: int | None) -> rlds.Dataset:
+    environment = replay_spec(file, control_mode, image_size)
     source = [storage.file_digest(file.path), file.episodes]
     recorder = partial(replayed_episode, file)
     return Recording("Replaying demonstrations", environment, source, recorder, len(file.episodes), count).dataset()
 
 
-def proxy_data(image_size: int, episodes: int, stride: int) -> rlds.Dataset:
+def proxy_data(scene: str, image_size: int, episodes: int, stride: int) -> rlds.Dataset:
+    task, options = PROXY_SCENES[scene]
     return Recording(
         "Recording the proxy",
-        EnvironmentSpec("maniskill", PROXY_TASK, "pd_ee_delta_pose", image_size),
-        ["proxy", stride],
+        spec_for(task, None, image_size, **options),
+        ["proxy", PROXY_VERSION, stride],
         partial(proxy_episode, stride),
         attempts=episodes,
         wanted=episodes,

@@ -11,7 +11,7 @@ from data_pipelines.errors import Damaged, UserError
 from data_pipelines.readers.base import RawEpisode, Source
 from data_pipelines.readers.own import from_episode
 from gap_jax.sim.environment import describe, open_environment
-from gap_jax.sim.recording import replayed_episode, worker_count
+from gap_jax.sim.recording import replay_spec, replayed_episode, worker_count
 from gap_jax.sim.workers import simulator_workers
 
 
@@ -36,7 +36,7 @@ def replayed(source: Source, image_size: int, control_mode: str | None) -> Itera
     assert source.path is not None
     file, readers = maniskill_h5.open_file(source.path), list(source.episodes)
     recorded_mode = source.defaults["control_mode"]
-    spec = EnvironmentSpec("maniskill", file.task, control_mode or recorded_mode, image_size, options=file.options)
+    spec = replay_spec(file, control_mode or recorded_mode, image_size)
     frames = not source.details["stored"]["cameras"] or spec.control_mode != recorded_mode
 
     with simulator_workers(worker_count(len(readers))) as pool:

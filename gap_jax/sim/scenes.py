@@ -2,9 +2,7 @@
 
 import concurrent.futures
 import contextlib
-import dataclasses
-import hashlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any, Protocol
 
@@ -12,16 +10,11 @@ import numpy as np
 
 from data_pipelines.episode import DatasetSpec, EnvironmentSpec
 from data_pipelines.errors import UserError
-from gap_jax.sim.environment import CPU_PHYSICS, Observation, describe, open_environment
+from gap_jax.sim.environment import GPU_PHYSICS, describe
+from gap_jax.sim.play import Outcome, Setup, execute, start
 from gap_jax.sim.workers import simulator_workers
 
 MAX_PROCESSES = 256
-
-
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    successes: list[bool]  # after each step that was taken
-    start: str = ""  # a hash of a scene that has just begun
 
 
 class Scenes(Protocol):
@@ -32,34 +25,16 @@ class Scenes(Protocol):
 
     def describe(self) -> tuple[DatasetSpec, int | None]: ...
 
-    def start(self, seeds: dict[int, int]) -> None: ...
+    def start(self, seeds: dict[int, int], setup: Setup) -> None: ...
 
-    def execute(self, actions: dict[int, np.ndarray], stop_at_success: bool) -> None: ...
+    def execute(self, actions: dict[int, np.ndarray], stop_at_success: bool, blind: Container[int]) -> None:
+        """The slots in `blind` need no new frames."""
 
     def wait(self) -> dict[int, Outcome]:
         """For at least one slot to be done with what it was last told."""
 
     def observations(self) -> dict[str, Any]:
         """With a row for each slot, current for those that `wait` returned."""
-
-
-def digest(arrays: dict[str, np.ndarray]) -> str:
-    return hashlib.sha256(b"".join(arrays[key].tobytes() for key in sorted(arrays))).hexdigest()[:24]
-
-
-def start(spec: EnvironmentSpec, seed: int) -> tuple[Outcome, Observation]:
-    environment = open_environment(spec)
-    environment.reset(seed)
-    return Outcome([], digest(observation := environment.observe())), observation
-
-
-def execute(spec: EnvironmentSpec, actions: np.ndarray, stop_at_success: bool) -> tuple[Outcome, Observation]:
-    environment, successes = open_environment(spec), []
-    for action in actions:
-        successes.append(environment.step(action))
-        if successes[-1] and stop_at_success:
-            break
-    return Outcome(successes), environment.observe()
 
 
 class WorkerScenes:
@@ -75,12 +50,12 @@ class WorkerScenes:
     def describe(self) -> tuple[DatasetSpec, int | None]:
         return [future.result() for future in [worker.submit(describe, self.spec) for worker in self.workers]][0]  # noqa: RUF015
 
-    def start(self, seeds: dict[int, int]) -> None:
-        self.busy |= {self.workers[slot].submit(start, self.spec, seed): slot for slot, seed in seeds.items()}
+    def start(self, seeds: dict[int, int], setup: Setup) -> None:
+        self.busy |= {self.workers[slot].submit(start, self.spec, seed, setup): slot for slot, seed in seeds.items()}
 
-    def execute(self, actions: dict[int, np.ndarray], stop_at_success: bool) -> None:
+    def execute(self, actions: dict[int, np.ndarray], stop_at_success: bool, blind: Container[int]) -> None:
         for slot, chunk in actions.items():
-            self.busy[self.workers[slot].submit(execute, self.spec, chunk, stop_at_success)] = slot
+            self.busy[self.workers[slot].submit(execute, chunk, stop_at_success, slot not in blind)] = slot
 
     def wait(self) -> dict[int, Outcome]:
         condition = concurrent.futures.ALL_COMPLETED if self.together else concurrent.futures.FIRST_COMPLETED
@@ -102,7 +77,7 @@ class Simulators(contextlib.ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self.workers: list[Executor] = []
+        self.workers: dict[str, list[Executor]] = {}  # by simulator
         self.parallel: dict[str, Any] = {}
 
     def parallel_scenes(self, spec: EnvironmentSpec, count: int) -> Scenes:
@@ -110,24 +85,25 @@ class Simulators(contextlib.ExitStack):
 
         if (key := repr((spec, count))) not in self.parallel:
             self.parallel = {}  # one at a time, for the GPU's memory
-            self.parallel = {key: ParallelScenes(spec, count, self.workers[0])}
+            self.parallel = {key: ParallelScenes(spec, count, self.workers[spec.simulator][0])}
         return self.parallel[key]
 
     @contextlib.contextmanager
     def scenes(self, spec: EnvironmentSpec, count: int, together: bool = False) -> Iterator[Scenes]:
-        processes = count if spec.backend == CPU_PHYSICS else 1
+        processes = 1 if spec.backend == GPU_PHYSICS else count
         if processes > MAX_PROCESSES:
             raise UserError(
                 f"CPU physics takes a process for each environment. Lower num_envs to {MAX_PROCESSES} or less."
             )
-        self.workers += [self.enter_context(simulator_workers(1)) for _ in range(processes - len(self.workers))]
+        workers = self.workers.setdefault(spec.simulator, [])
+        workers += [self.enter_context(simulator_workers(1, spec.simulator)) for _ in range(processes - len(workers))]
         try:
             yield (
-                WorkerScenes(self.workers[:count], spec, together)
-                if spec.backend == CPU_PHYSICS
-                else self.parallel_scenes(spec, count)
+                self.parallel_scenes(spec, count)
+                if spec.backend == GPU_PHYSICS
+                else WorkerScenes(workers[:count], spec, together)
             )
         except BaseException:  # they may have crashed, or still be busy
-            self.workers, self.parallel = [], {}
+            self.workers, self.parallel = {}, {}
             with self.pop_all():
                 raise

@@ -36,8 +36,10 @@ def start_worker(variables: dict[str, str]) -> None:
 
 
 @contextlib.contextmanager
-def simulator_workers(count: int) -> Iterator[ProcessPoolExecutor]:
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), start_worker, (renderer_variables(),))
+def simulator_workers(count: int, simulator: str = "maniskill") -> Iterator[ProcessPoolExecutor]:
+    pool = ProcessPoolExecutor(
+        count, multiprocessing.get_context("spawn"), start_worker, (renderer_variables(simulator),)
+    )
     try:
         yield pool
     except BrokenProcessPool:

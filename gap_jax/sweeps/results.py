@@ -10,6 +10,7 @@ import numpy as np
 from data_pipelines import storage
 from gap_jax import run_folder
 from gap_jax.evaluation.statistics import mean_interval, paired_difference, wilson_interval
+from gap_jax.sim.truth import STAGES
 from gap_jax.sweeps.plan import Plan
 from gap_jax.sweeps.state import DONE, FAILED, State
 
@@ -21,11 +22,19 @@ ALL_PAIRS_UP_TO = 6  # cells on the same scenes; of more, each is compared with 
 class Scored:
     state: State
     results: dict[str, Any]  # empty unless the run has been evaluated
+    evaluation: str = ""  # the folder of those results inside the run's
 
     @classmethod
     def read(cls, state: State) -> "Scored":
         path = state.folder / run_folder.RESULTS
         return cls(state, run_folder.read(path) if state.status == DONE and path.exists() else {})
+
+    def shifted(self) -> dict[str, "Scored"]:
+        """By shift, what `gap-jax eval --shift` found on the same scenes."""
+        paths = sorted((self.state.folder / run_folder.EVALUATIONS).glob(f"shift*/{run_folder.RESULTS}"))
+        found = [Scored(self.state, run_folder.read(p), f"{run_folder.EVALUATIONS}/{p.parent.name}") for p in paths]
+        same = ("episodes", "first_seed", "max_steps", "backend")
+        return {run.results["shift"]: run for run in found if all(run.results[k] == self.results[k] for k in same)}
 
     def row(self, axes: list[str]) -> dict[str, Any]:
         fields, results = self.state.run.fields, self.results
@@ -36,6 +45,7 @@ class Scored:
             | {axis: fields.get(axis) for axis in dict.fromkeys(["name", *axes, "seed"])}
             | {"demos": results.get("data", {}).get("demos"), "episodes": results.get("episodes")}
             | {SUCCESS: results.get(SUCCESS), "success_once_low": low, "success_once_high": high}
+            | {stage: results.get("stages", {}).get(stage) for stage in STAGES}
             | {name: results.get(name) for name in (ERROR, "repeat_last_error")}
             | {name: failure and failure[name] for name in ("cause", "log")}
         )
@@ -71,9 +81,16 @@ class Cell:
         lowest, highest = over_seeds or (low, high)
         return max(0.0, min(low, lowest)), min(1.0, max(high, highest))
 
+    def shifted(self) -> dict[str, "Cell"]:
+        """By shift, those of its seeds that were evaluated under it."""
+        groups = collections.defaultdict(list)
+        for shift, run in (item for run in self.runs for item in run.shifted().items()):
+            groups[shift].append(run)
+        return {shift: Cell(self.labels, runs) for shift, runs in groups.items()}
+
     def outcomes(self) -> np.ndarray:
         """By seed and scene."""
-        rows = (storage.read_json_lines(run.state.folder / run_folder.EPISODES) for run in self.runs)
+        rows = (storage.read_json_lines(run.state.folder / run.evaluation / run_folder.EPISODES) for run in self.runs)
         return np.array([[row[SUCCESS] for row in episodes] for episodes in rows], float)
 
 

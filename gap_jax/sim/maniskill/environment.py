@@ -21,8 +21,10 @@ from data_pipelines.episode import (
 )
 from data_pipelines.errors import UserError
 from gap_jax.sim.environment import Observation
-from gap_jax.sim.maniskill import sensing
+from gap_jax.sim.maniskill import inspection, sensing, variations
 from gap_jax.sim.renderer import BACKEND_VARIABLE
+from gap_jax.sim.shifts import UNCHANGED, Variation
+from gap_jax.sim.truth import Sight, Touch, Truth
 
 # The limits that the tasks register are for reinforcement learning, and shorter than most demonstrations.
 STEP_LIMITS = {
@@ -80,7 +82,7 @@ def assets_present(ids: list[str]) -> bool:
 
 class ManiSkillEnvironment:
     def __init__(self, spec: EnvironmentSpec):
-        self.task = build_task(spec)
+        self.task, self.name = build_task(spec), spec.task
         self.image_size = spec.image_size
         self.step_limit = STEP_LIMITS.get(spec.task)
         self.reset(0)
@@ -112,13 +114,15 @@ class ManiSkillEnvironment:
         """In the world frame."""
         return self.task.agent.tcp.pose.sp
 
-    def reset(self, seed: int, state: dict[str, Any] | None = None) -> None:
+    def reset(self, seed: int, state: dict[str, Any] | None = None, variation: Variation = UNCHANGED) -> None:
         # Rebuilding the scene clears the physics engine's caches, which would carry over from the last episode.
-        self.task.reset(seed=seed, options={"reconfigure": True})
+        with variations.varied(self.task, self.name, variation):
+            self.task.reset(seed=seed, options={"reconfigure": True})
         if state is not None:
             self.task.set_state_dict(state)
             self.task.agent.controller.reset()
         sensing.equip(self.task, self.image_size)
+        self.toucher = inspection.Toucher(self.task, self.name)
 
     def step(self, action: np.ndarray) -> bool:
         *_, info = self.task.step(np.array(action, np.float32))
@@ -152,9 +156,25 @@ class ManiSkillEnvironment:
         rate = float(self.task.control_freq)
         return ActionSpec(control_mode, low, high, translation, rotation, gripper, opens, metres, radians, rate)
 
-    def observe(self, entities: list[list[Any]] | None = None) -> Observation:
-        sensed = sensing.sense(self.task, self.cameras, self.finger_range, entities)
-        return {key: unbatch(rows).copy() for key, rows in sensed.items()}
+    def observe(self, pictures: bool = True) -> Observation:
+        sensed = sensing.sense(self.task, self.cameras if pictures else {}, self.finger_range)
+        self.observed = {key: unbatch(rows).copy() for key, rows in sensed.items()}
+        return dict(self.observed)
+
+    def truth(self) -> Truth:
+        entities, to_base = inspection.entities(self.task), self.base_pose.inv()
+        sights = {
+            camera.name: Sight(
+                *sensing.mask_and_depth(self.task.scene.sensors[uid], list(entities.values())),
+                *(self.observed[key] for key in (camera.intrinsics, camera.extrinsics)),
+            )
+            for uid, camera in self.cameras.items()
+        }
+        poses = [(to_base * parts[0].pose.sp).to_transformation_matrix() for parts in entities.values()]
+        return Truth(list(entities), np.array(poses), sights)
+
+    def touch(self) -> Touch:
+        return self.toucher()
 
 
 def make(spec: EnvironmentSpec) -> ManiSkillEnvironment:

@@ -1,15 +1,15 @@
 """Scripted experts. They read the scene's true state, which no policy may."""
 
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import sapien
 from scipy.spatial.transform import Rotation
 
-from data_pipelines.episode import Episode
-from data_pipelines.errors import UserError
 from gap_jax.sim.maniskill.environment import ManiSkillEnvironment
 from gap_jax.sim.maniskill.motion import CLOSE, OPEN, move, work_fingers
+from gap_jax.sim.recording import PROXY_TASK
 
 Expert = Callable[[ManiSkillEnvironment], Iterator[np.ndarray]]
 FAST, SLOW = 0.3, 0.18
@@ -47,26 +47,23 @@ def stack_cube(environment: ManiSkillEnvironment) -> Iterator[np.ndarray]:
     yield from move(environment, raised(release, 0.03), OPEN, SLOW, 0.015)
 
 
-EXPERTS: dict[str, Expert] = {"StackCube-v1": stack_cube}
+def pick_cube(environment: ManiSkillEnvironment) -> Iterator[np.ndarray]:
+    task = environment.task
+    yield from pick_up(environment, task.cube.pose.sp)
+    yield from move(environment, sapien.Pose(task.goal_site.pose.sp.p, environment.gripper_pose.q), CLOSE, FAST, 0.005)
+    yield from work_fingers(environment, CLOSE)
 
 
-def record(environment: ManiSkillEnvironment, seed: int) -> Episode | str:
-    """The expert's episode in the scene of `seed`, or why there is none."""
-    spec = environment.spec
-    assert spec.environment is not None and spec.actions is not None
-    if spec.environment.task not in EXPERTS:
-        raise UserError(
-            f"There is no scripted expert for {spec.environment.task}, only for {', '.join(EXPERTS)}. "
-            "Pass demonstrations with --config.data.path=trajectory.h5."
-        )
-    if not spec.actions.translation:
-        raise UserError("Scripted experts need --config.data.control_mode=pd_ee_delta_pose or pd_ee_delta_pos.")
-    environment.reset(seed)
-    observations, actions, success = [], [], False
-    for action in EXPERTS[spec.environment.task](environment):
-        observations.append(environment.observe())
-        actions.append(action)
-        success = environment.step(action)
-    if not success:
-        return "the expert failed"
-    return Episode.from_steps(f"expert_{seed}", observations, actions, scene_seed=seed)
+def lift_and_carry(environment: ManiSkillEnvironment) -> Iterator[np.ndarray]:
+    task = environment.task
+
+    def carry() -> Iterator[np.ndarray]:
+        place = task.rng.uniform([-0.18, -0.25, 0.06], [0.15, 0.25, 0.1])
+        yield from move(environment, sapien.Pose(place, environment.gripper_pose.q), CLOSE, FAST, 0.02)
+
+    for action in itertools.chain(pick_up(environment, task.object.pose.sp), carry()):
+        task.restage(environment.touch().gripped)
+        yield action
+
+
+EXPERTS: dict[str, Expert] = {"StackCube-v1": stack_cube, "PickCube-v1": pick_cube, PROXY_TASK: lift_and_carry}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Container
 from concurrent.futures import Executor
 from typing import Any
 
@@ -13,8 +14,8 @@ from data_pipelines.errors import UserError
 from data_pipelines.records import flatten, nest
 from gap_jax.sim.environment import CPU_PHYSICS, describe
 from gap_jax.sim.maniskill.starts import finger_range, first_state
+from gap_jax.sim.play import PLAIN, Outcome, Setup
 from gap_jax.sim.renderer import BACKEND_VARIABLE, load_libraries, renderer_variables
-from gap_jax.sim.scenes import Outcome
 
 
 class ParallelScenes:
@@ -44,11 +45,13 @@ class ParallelScenes:
         environment = dataclasses.replace(live.environment, backend=self.spec.backend)
         return dataclasses.replace(live, environment=environment), step_limit
 
-    def start(self, seeds: dict[int, int]) -> None:
+    def start(self, seeds: dict[int, int], setup: Setup) -> None:
         import torch
 
         from gap_jax.sim.maniskill import sensing
 
+        if setup != PLAIN:
+            raise UserError(f"Shifts are drawn on CPU physics only. Add --backend={CPU_PHYSICS} to `gap-jax eval`.")
         starts = {seed: self.worker.submit(first_state, self.single, seed) for seed in seeds.values()}
         filled = [seeds.get(slot, next(iter(starts))) for slot in range(self.count)]  # the last wave may not be full
         self.task.reset(seed=filled, options={"reconfigure": True})  # each seed draws its own scene's shapes
@@ -62,7 +65,7 @@ class ParallelScenes:
         sensing.equip(self.task, self.spec.image_size)
         self.outcomes = {slot: Outcome([], starts[seed].result()[1]) for slot, seed in seeds.items()}
 
-    def execute(self, actions: dict[int, np.ndarray], stop_at_success: bool) -> None:
+    def execute(self, actions: dict[int, np.ndarray], stop_at_success: bool, blind: Container[int]) -> None:
         """Every scene takes every step. Those that have ended copy another's actions, and nobody looks at them."""
         import torch
 

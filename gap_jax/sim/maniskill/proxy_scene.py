@@ -1,6 +1,5 @@
 """The lifting scene that the adapter is pre-trained in. It is nobody's task, and has new looks at every seed."""
 
-import colorsys
 from typing import Any
 
 import numpy as np
@@ -10,35 +9,19 @@ from mani_skill.sensors.camera import CameraConfig
 from mani_skill.utils import sapien_utils
 from mani_skill.utils.registration import register_env
 from mani_skill.utils.scene_builder.table import TableSceneBuilder
-from PIL import Image
-from scipy.spatial.transform import Rotation
 
-from data_pipelines.episode import Episode
-from gap_jax.sim.maniskill.environment import ManiSkillEnvironment
-from gap_jax.sim.maniskill.experts import pick_up
+from gap_jax.looks import TRAINING
+from gap_jax.sim.maniskill.variations import build_shape, lay_cloth, turned
 from gap_jax.sim.recording import PROXY_TASK
 
-BARE_TABLE_SHARE = 0.4
-
-
-def colour(rng: np.random.Generator, saturation: tuple[float, float], value: tuple[float, float]) -> list[float]:
-    return [*colorsys.hsv_to_rgb(rng.random(), rng.uniform(*saturation), rng.uniform(*value)), 1.0]
-
-
-def table_cloth(rng: np.random.Generator) -> sapien.render.RenderMaterial:
-    """Two colours mixed by noise that is stretched into blotches or streaks."""
-    noise = Image.fromarray(rng.random(rng.integers(4, 200, size=2), np.float32)).resize((256, 256))
-    blend = np.clip(np.asarray(noise), 0, 1)[..., None] * rng.uniform(0.1, 0.6)
-    first, second = (np.array(colour(rng, (0, 0.6), (0.25, 0.9))) for _ in range(2))
-    texels = np.round(255 * (first + blend * (second - first))).astype(np.uint8)
-    material = sapien.render.RenderMaterial(roughness=0.9)
-    material.base_color_texture = sapien.render.RenderTexture2D(texels, "R8G8B8A8Unorm", srgb=True)
-    return material
+OUT_OF_SIGHT = np.array([0, 1000])
+BYSTANDER_REACHES = (0.05, 0.12, 0.25)  # metres from the gripper
 
 
 @register_env(PROXY_TASK)
 class ProxyLift(BaseEnv):
-    def __init__(self, **options: Any):
+    def __init__(self, bare_table_share: float = 0.4, **options: Any):
+        self.bare_table_share = bare_table_share
         super().__init__(robot_uids="panda_wristcam", **options)
 
     @property
@@ -53,41 +36,29 @@ class ProxyLift(BaseEnv):
         self.rng = rng = np.random.default_rng(self._episode_seed[0])
         self.table = TableSceneBuilder(self, robot_init_qpos_noise=0.02)
         self.table.build()
-        if rng.random() > BARE_TABLE_SHARE:
-            cloth = self.scene.create_actor_builder()
-            cloth.add_box_visual(half_size=[0.605, 1.21, 0.0005], material=table_cloth(rng))
-            cloth.initial_pose = sapien.Pose([-0.135, 0, 0])
-            cloth.build_static("cloth")
+        if rng.random() > self.bare_table_share:
+            lay_cloth(self.scene, TRAINING.texture(rng, (0, 0.6)))
+        self.object = self.build_object("object", rng.uniform([-0.18, -0.25], [0.15, 0.25]), solid=True)
+        self.bystander = self.build_object("bystander", OUT_OF_SIGHT, solid=False)
 
-        x, y, z = rng.uniform(0.015, 0.027, 3)
-        upright = sapien.Pose(q=Rotation.from_euler("y", np.pi / 2).as_quat(scalar_first=True))
-        shapes: list[tuple[str, dict[str, Any]]] = [
-            ("box", {"half_size": [x, y, z]}),
-            ("box", {"half_size": [z, z, z]}),
-            ("cylinder", {"pose": upright, "radius": x, "half_length": z}),
-            ("sphere", {"radius": z}),
-        ]
-        kind, size = shapes[rng.integers(len(shapes))]
-        builder = self.scene.create_actor_builder()
-        material = sapien.render.RenderMaterial(base_color=colour(rng, (0.6, 1), (0.4, 1)))
-        getattr(builder, f"add_{kind}_collision")(**size)
-        getattr(builder, f"add_{kind}_visual")(**size, material=material)
-        yaw = Rotation.from_euler("z", rng.uniform(0, 2 * np.pi)).as_quat(scalar_first=True)
-        builder.initial_pose = sapien.Pose([rng.uniform(-0.18, 0.15), rng.uniform(-0.25, 0.25), z], yaw)
-        self.object = builder.build("object")
+    def build_object(self, name: str, place: Any, solid: bool) -> Any:
+        rng = self.rng
+        half, shape = rng.uniform(0.015, 0.027, 3), rng.choice(["cube", *TRAINING.shapes])
+        form = ("box", half[[2, 2, 2]]) if shape == "cube" else (shape, half)
+        pose = turned([*place, half[2]], rng.uniform(0, 2 * np.pi))
+        return build_shape(self.scene, name, *form, self.object_colour(), pose, solid)
+
+    def object_colour(self) -> Any:
+        return TRAINING.colour(self.rng, (0.6, 1), (0.4, 1))
+
+    def restage(self, holding: bool) -> None:
+        """One object rests on the table at every moment: once the first is held, the bystander, anywhere."""
+        reach = self.rng.choice(BYSTANDER_REACHES) * self.rng.uniform(-1, 1, 2)
+        place = self.agent.tcp.pose.sp.p[:2] + reach if holding else OUT_OF_SIGHT
+        self.bystander.set_pose(turned([*place, self.bystander.pose.sp.p[2]], self.rng.uniform(0, np.pi)))
+        for actor in (self.object, self.bystander):
+            for shape in actor._objs[0].find_component_by_type(sapien.render.RenderBodyComponent).render_shapes:
+                shape.material.base_color = [*self.object_colour(), 1]
 
     def _initialize_episode(self, env_idx: Any, options: dict[str, Any]) -> None:
         self.table.initialize(env_idx)
-
-
-def record(environment: ManiSkillEnvironment, seed: int, stride: int) -> Episode:
-    """Every `stride`-th frame of a lift, with masks and without actions. A dropped object serves as well."""
-    environment.reset(seed)
-    task = environment.task
-    gripper = [task.agent.robot.links_map["panda_hand"], task.agent.finger1_link, task.agent.finger2_link]
-    observations = []
-    for step, action in enumerate(pick_up(environment, task.object.pose.sp)):
-        if step % stride == 0:
-            observations.append(environment.observe(entities=[gripper, [task.object]]))
-        environment.step(action)
-    return Episode.from_steps(f"proxy_{seed}", observations, None, scene_seed=seed)

@@ -8,7 +8,7 @@ import sapien
 
 from data_pipelines.episode import Episode
 from data_pipelines.errors import UserError
-from data_pipelines.maniskill_h5 import Trajectory
+from data_pipelines.maniskill_h5 import Trajectory, TrajectoryFile
 from gap_jax.sim.environment import open_environment
 from gap_jax.sim.maniskill.environment import ManiSkillEnvironment, unbatch
 from gap_jax.sim.maniskill.motion import action_towards, limit
@@ -92,3 +92,7 @@ def replay(environment: ManiSkillEnvironment, trajectory: Trajectory) -> Episode
     if not success:
         return f"its replay in {spec.control_mode} does not solve the task"
     return Episode.from_steps(trajectory.name, observations, actions, scene_seed=trajectory.seed)
+
+
+def demonstration(environment: ManiSkillEnvironment, file: TrajectoryFile, number: int) -> tuple[str, Episode | str]:
+    return (trajectory := file.read(number)).name, replay(environment, trajectory)

@@ -56,10 +56,8 @@ def declared_goal(task: Any, to_base: Pose) -> dict[str, torch.Tensor]:
     return {GOAL: (to_base * Pose.create_from_pq(extra["goal_pos"])).p} if "goal_pos" in extra else {}
 
 
-def sense(
-    task: Any, cameras: dict[str, Camera], finger_range: list[float] | None, entities: list[list[Any]] | None = None
-) -> dict[str, torch.Tensor]:
-    """With `entities`, each a list of links or actors, masks are added. The next call overwrites the frames."""
+def sense(task: Any, cameras: dict[str, Camera], finger_range: list[float] | None) -> dict[str, torch.Tensor]:
+    """The next call overwrites the frames. Without `cameras` nothing is drawn."""
     base = task.agent.robot.pose
     to_base, base_to_world = base.inv(), base.to_transformation_matrix()
     sensed = {STATE: task.agent.robot.qpos, GRIPPER_POSE: compose(to_base, task.agent.tcp.pose)}
@@ -68,6 +66,8 @@ def sense(
             0, 1
         )
     sensed |= declared_goal(task, to_base)
+    if not cameras:
+        return sensed
 
     for marker in task._hidden_objects:
         marker.hide_visual()
@@ -75,15 +75,7 @@ def sense(
     task.capture_sensor_data()
     for uid, camera in cameras.items():
         sensor = task.scene.sensors[uid]
-        rendered = sensor.get_obs(rgb=True, depth=False, position=False, segmentation=bool(entities))
-        sensed[camera.name] = rendered["rgb"]
-        if entities:
-            ids = rendered["segmentation"][..., 0]
-            sensed[camera.mask] = torch.zeros_like(ids, dtype=torch.uint8)
-            for number, entity in enumerate(entities, start=1):
-                sensed[camera.mask][torch.isin(ids, ids.new_tensor([int(part.per_scene_id) for part in entity]))] = (
-                    number
-                )
+        sensed[camera.name] = sensor.get_obs(rgb=True, depth=False, position=False, segmentation=False)["rgb"]
         calibration = sensor.get_params()
         sensed[camera.intrinsics] = calibration["intrinsic_cv"] - base_to_world.new_tensor(HALF_PIXEL)
         sensed[camera.extrinsics] = torch.cat(
@@ -92,3 +84,11 @@ def sense(
     if task.backend.render_device.is_cuda():
         torch.cuda.synchronize()  # as ManiSkill does before it hands frames on
     return sensed
+
+
+def mask_and_depth(sensor: Any, entities: list[list[Any]]) -> tuple[np.ndarray, np.ndarray]:
+    """Of the frame that was sensed last, in the first scene. Each entity is a list of links or actors."""
+    rendered = sensor.get_obs(rgb=False, depth=True, position=False, segmentation=True)
+    ids, millimetres = (rendered[name][0, ..., 0].cpu().numpy() for name in ("segmentation", "depth"))
+    inside = [np.isin(ids, [int(part.per_scene_id) for part in entity]) for entity in entities]
+    return np.select(inside, range(1, len(entities) + 1)).astype(np.uint8), millimetres / np.float32(1000)

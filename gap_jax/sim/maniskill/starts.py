@@ -5,7 +5,7 @@ from typing import Any
 from data_pipelines.episode import EnvironmentSpec
 from data_pipelines.maniskill_h5 import rows
 from gap_jax.sim.environment import open_environment
-from gap_jax.sim.scenes import start
+from gap_jax.sim.play import start
 
 
 def finger_range(spec: EnvironmentSpec) -> list[float] | None:

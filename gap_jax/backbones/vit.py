@@ -1,22 +1,12 @@
-"""The DINOv2 vision transformer, for inference."""
+"""The vision transformer of DINOv2, with or without registers, and of VC-1."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gap_jax.layers import Pointwise
 from gap_jax.precision import matmul
-
-
-class Linear(nn.Module):
-    width: int
-    dtype: str
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "... d"]) -> Float[Array, "... width"]:
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.width))
-        bias = self.param("bias", nn.initializers.zeros, (self.width,))
-        return (matmul(x.reshape(-1, x.shape[-1]), kernel, self.dtype) + bias).reshape(*x.shape[:-1], self.width)
 
 
 def attention(qkv: Float[Array, "b n 3 heads d"], dtype: str) -> Float[Array, "b n heads d"]:
@@ -36,34 +26,43 @@ class Block(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "b n d"]) -> Float[Array, "b n d"]:
         batch, tokens, width = x.shape
-        qkv = Linear(3 * width, self.dtype, name="qkv")(nn.LayerNorm(name="norm1")(x))
+        qkv = Pointwise(3 * width, self.dtype, name="qkv")(nn.LayerNorm(name="norm1")(x))
         attended = attention(qkv.reshape(batch, tokens, 3, self.heads, -1), self.dtype).reshape(x.shape)
-        x += Linear(width, self.dtype, name="out")(attended) * self.param("scale1", nn.initializers.ones, (width,))
-        hidden = nn.gelu(Linear(4 * width, self.dtype, name="fc1")(nn.LayerNorm(name="norm2")(x)), approximate=False)
-        return x + Linear(width, self.dtype, name="fc2")(hidden) * self.param("scale2", nn.initializers.ones, (width,))
+        x += Pointwise(width, self.dtype, name="out")(attended) * self.param("scale1", nn.initializers.ones, (width,))
+        hidden = nn.gelu(Pointwise(4 * width, self.dtype, name="fc1")(nn.LayerNorm(name="norm2")(x)), approximate=False)
+        return x + Pointwise(width, self.dtype, name="fc2")(hidden) * self.param(
+            "scale2", nn.initializers.ones, (width,)
+        )
 
 
-class DinoV2(nn.Module):
+class VisionTransformer(nn.Module):
     """Normalised pixels to the patch tokens of `layers`, each after the final norm, joined on the last axis."""
 
     width: int = 384
     heads: int = 6
     layers: tuple[int, ...] = (12,)
     patch: int = 14
+    registers: int = 0
     dtype: str = "float32"
+
+    def feature_shape(self, image_size: int) -> tuple[int, int, int]:
+        return image_size // self.patch, image_size // self.patch, self.width * len(self.layers)
 
     @nn.compact
     def __call__(self, pixels: Float[Array, "b size size 3"]) -> Float[Array, "b grid grid channels"]:
         batch, grid = len(pixels), pixels.shape[1] // self.patch
         patches = pixels.reshape(batch, grid, self.patch, grid, self.patch, 3).swapaxes(2, 3)
-        x = Linear(self.width, self.dtype, name="embed")(patches.reshape(batch, grid * grid, -1))
+        x = Pointwise(self.width, self.dtype, name="embed")(patches.reshape(batch, grid * grid, -1))
         class_token = self.param("class_token", nn.initializers.zeros, (self.width,))
         x = jnp.concatenate([jnp.broadcast_to(class_token, (batch, 1, self.width)), x], axis=1)
         x += self.param("positions", nn.initializers.normal(0.02), (1 + grid * grid, self.width))
+        if self.registers:
+            registers = self.param("register_tokens", nn.initializers.zeros, (self.registers, self.width))
+            x = jnp.concatenate([jnp.broadcast_to(registers, (batch, *registers.shape)), x], axis=1)
         norm = nn.LayerNorm(name="norm")
         outputs = []
         for layer in range(1, max(self.layers) + 1):
             x = Block(self.heads, self.dtype, name=f"block{layer}")(x)
             if layer in self.layers:
-                outputs.append(norm(x[:, 1:]))
+                outputs.append(norm(x[:, -grid * grid :]))
         return jnp.concatenate(outputs, axis=-1).reshape(batch, grid, grid, -1)
