@@ -48,9 +48,9 @@ def get_config(variant: str = "", name: str = "gap") -> ConfigDict:
     config.adapter.heads = 8
     config.adapter.learning_rate_scale = 0.5
     config.adapter.heading_frame = True
-    config.adapter.noise = {"keypoints": 0.01, "far_keypoints": 0.2, "state": 0.05, "horizontal_position": 1.0}
+    config.adapter.noise = {"keypoints": 0.04, "far_keypoints": 0.15, "state": 0.05, "horizontal_position": 1.0}
     config.backbone.layers = (3, -1)
-    config.head.noise_draws = 4
-    config.train.update(steps=4000, batch_size=64, learning_rate=1e-3)
+    config.head.noise_draws = 8
+    config.train.update(steps=3000, batch_size=32, learning_rate=2e-3)
     config.update({"": {}, "paper": PAPER}[variant])
     return config

@@ -101,6 +101,11 @@ class Mapping:
         return camera
 
     def action_spec(self, size: int) -> ActionSpec:
+        if self.roles.get(ACTION) != self.source.roles.get(ACTION) and ACTION in self.source.roles:
+            # Other columns, or the same in another order, do not mean what the source says that its actions mean.
+            mode, scale = self.given.get("control_mode"), self.given.get("action_scale")
+            own = dataclasses.replace(self.options, control_mode=mode, action_scale=scale)
+            return control_modes.describe(own, size, insist=True)
         declared = self.source.spec and self.source.spec.actions
         if (
             declared

@@ -44,7 +44,7 @@ class Options:
     gripper_open: float | None = flag("the value of the last action that opens the gripper", type=float, metavar="X")
     flip: str | None = flag("make frames upright: reverse the rows, or turn by 180 degrees", choices=("rows", "turn"))
     resize: tuple[int, int] | None = pair("store frames at this size", "WIDTH", "HEIGHT", kind=int)
-    jpeg: bool = switch("store frames as JPEG, which changes pixels, at a fifth of the size")
+    jpeg: bool = switch("store frames as JPEG, which is smaller and changes pixels")
     drop_last_step: bool = switch("the last step holds only a closing observation, as the RLDS specification has it")
     allow_missing_chunks: bool = switch("read absent zarr chunks as the fill value")
 

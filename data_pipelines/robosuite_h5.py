@@ -68,7 +68,7 @@ def obstacle(source: Source, installed: str | None) -> str | None:
     details, ours = source.details, f"robosuite {installed}" if installed else "robosuite 1.5"
     version = re.match(r"\d+\.\d+", details["robosuite"] or "")
     if version and version[0] not in VERSIONS:
-        return f"it is from robosuite {details['robosuite']}, whose scenes {ours} cannot replay; {' and '.join(VERSIONS)} can be"
+        return f"it is from robosuite {details['robosuite']}, and {ours} replays only {' and '.join(VERSIONS)}"
     if not details["has_states"]:
         return "it has no simulator states, or no model_file for them"
     if details["task"] not in TASKS:

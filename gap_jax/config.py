@@ -33,9 +33,9 @@ CHOICES = {
 }
 # By the last part of a field's name. Every other number may also be zero, and only layers may be negative.
 POSITIVE = {
-    "batch_size", "checkpoint_every", "diffusion_steps", "episodes", "execute_steps", "expert_demos", "heads", "horizon",
-    "image_size", "keypoints", "learning_rate", "max_steps", "noise_draws", "num_demos", "num_envs", "sample_steps",
-    "steps", "stride", "width", "widths",
+    "batch_size", "checkpoint_every", "diffusion_steps", "episodes", "execute_steps", "expert_demos", "heads",
+    "horizon", "image_size", "keypoints", "learning_rate", "max_steps", "noise_draws", "num_demos", "num_envs",
+    "sample_steps", "steps", "stride", "width", "widths",
 }  # fmt: skip
 UPPER_LIMITS = {"image_size": 2048, "seed": MAX_SEED, "first_seed": MAX_SEED, "num_envs": 4096, "horizon": 1024}
 

@@ -15,7 +15,7 @@ from gap_jax.precision import matmul
 
 
 def pinned(x: Array) -> Array:
-    """Laid out row by row in memory. A barrier alone leaves XLA free to choose the layout, and to undo a transposition."""
+    """Laid out row by row. A barrier alone leaves XLA free to choose the layout, and so to undo a transposition."""
     return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
 
 

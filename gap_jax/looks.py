@@ -28,7 +28,12 @@ class Looks:
         """Two colours, mixed by one of the patterns."""
         x, y = np.mgrid[:TEXELS, :TEXELS] // rng.integers(3, 12)
         noise = Image.fromarray(rng.random(rng.integers(4, 200, size=2), np.float32)).resize((TEXELS, TEXELS))
-        patterns = {"blotches": np.clip(noise, 0, 1), "checks": (x + y) % 2, "stripes": x % 2, "dots": (x & y) % 2}
+        patterns = {
+            "blotches": np.asarray(noise).clip(0, 1),
+            "checks": (x + y) % 2,
+            "stripes": x % 2,
+            "dots": (x & y) % 2,
+        }
         blend = patterns[rng.choice(self.patterns)][..., None] * rng.uniform(0.1, 0.6)
         first, second = (self.colour(rng, saturation, (0.25, 0.9)) for _ in range(2))
         return np.round(255 * (first + blend * (second - first))).astype(np.uint8)

@@ -36,6 +36,7 @@ class Policy:
         self._program = shared_program(self.config, self.spec, record["backbone_sha256"])
         self._weights = jax.device_put((self._program.backbone.params, params, constants))
         self._initial_memory = jax.device_get(self.method.initial_memory(constants))
+        self._watcher = self.method.watcher(self._weights[2], self._program.backbone)
         self.inputs: dict[str, tuple[tuple[int, ...], str]] = {
             camera.name: ((camera.height, camera.width, 3), "uint8") for camera in self.spec.cameras
         }
@@ -76,6 +77,7 @@ class Policy:
     def reset(self, seed: int = 0) -> None:
         """Starts an episode. Its sampling noise follows from `seed` and the run's own seed."""
         self._memory, self._seed, self._calls = self._initial_memory, seed, 0
+        self._watched = None
 
     def example_observation(self) -> dict[str, np.ndarray]:
         blank = {key: np.zeros(shape, dtype) for key, (shape, dtype) in self.inputs.items()}
@@ -106,6 +108,12 @@ class Policy:
         memories = jax.tree.map(lambda *rows: np.stack(rows), *(fork._memory for fork in stand_ins))
         counters = np.array([[self.config.seed, fork._seed, fork._calls] for fork in stand_ins], np.uint32)
         asked, wanted = np.array([fork is not None for fork in forks]), {key: observations[key] for key in self.inputs}
+        watched: dict[int, Any] = {}
+        if self._watcher:
+            for row in np.flatnonzero(asked).tolist():
+                watched[row] = self._watcher(stand_ins[row]._watched, {k: x[row] for k, x in wanted.items()}, True)
+            more = [watched.get(row, watched[min(watched)])[1] for row in range(len(forks))]
+            wanted |= jax.tree.map(lambda *rows: np.stack(rows), *more)
         actions, memories = jax.device_get(self._program.act(self._weights, memories, wanted, counters, asked))
         if not np.isfinite(actions[asked]).all():
             raise UserError(
@@ -114,6 +122,7 @@ class Policy:
         for row, fork in enumerate(forks):
             if fork:
                 fork._memory, fork._calls = jax.tree.map(lambda x, row=row: x[row], memories), fork._calls + 1
+                fork._watched = watched[row][0] if watched else None
         return np.clip(actions, self.method.actions.low, self.method.actions.high, dtype=np.float32)
 
     def landmarks(self, observation: Mapping[str, Any]) -> dict[str, Float[np.ndarray, "groups points 2"]]:
@@ -122,7 +131,9 @@ class Policy:
 
     def points(self, observation: Mapping[str, Any]) -> tuple[dict[str, Points], dict[str, PackedFeatures]]:
         """With what else the method knows of them, and the backbone's features, each by camera."""
-        return jax.device_get(self._program.points(self._weights, self._memory, self.checked_observation(observation)))
+        checked = self.checked_observation(observation)
+        checked |= self._watcher(self._watched, checked, False)[1] if self._watcher else {}
+        return jax.device_get(self._program.points(self._weights, self._memory, checked))
 
     def checked(self, key: str, value: Any) -> np.ndarray:
         (shape, dtype), value, in_time = self.inputs[key], np.asarray(value), key in self.history_keys
@@ -130,7 +141,7 @@ class Policy:
         if in_time and (value.shape[1:] != shape or not right_type or not 0 < len(value) <= self.history_steps):
             raise UserError(
                 f"{key} is {value.dtype} of shape {value.shape}. This policy follows it between calls: pass {dtype} of "
-                f"shape {('T', *shape)}, with a row for each of the 1 to {self.history_steps} steps since the last call."
+                f"shape {('T', *shape)}, a row for each of the 1 to {self.history_steps} steps since the last call."
             )
         if value.shape[in_time:] != shape or not right_type:
             raise UserError(f"{key} is {value.dtype} of shape {value.shape}. Pass {dtype} of shape {shape}.")

@@ -17,7 +17,17 @@ from gap_jax.config import PACKED
 from gap_jax.methods.base import Observation, history_of, make_method
 from gap_jax.runtime import over_first_axis
 
-ONLY_IN_TRAINING = (*PACKED, "train.", "pretrain.", "proxy.", "eval.", "augment.", "data.path", "data.num_demos")
+ONLY_IN_TRAINING = (
+    *PACKED,
+    "train.",
+    "pretrain.",
+    "proxy.",
+    "eval.",
+    "augment.",
+    "affordance.",
+    "data.path",
+    "data.num_demos",
+)
 
 
 class Program:

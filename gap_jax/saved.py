@@ -97,8 +97,9 @@ def export(source: str, destination: Path) -> Path:
         raise UserError(f"{destination} exists and is not empty. Export to another folder.")
     record, params, constants = read_policy(source)
     record = copy.deepcopy({key: value for key, value in record.items() if key != "data_position"})
-    for group in ("data", "proxy"):  # an export gets shared, and nobody else has these folders
-        record["config"][group]["path"] = None
+    for group in record["config"].values():  # an export gets shared, and nobody else has these folders
+        if isinstance(group, dict) and "path" in group:
+            group["path"] = None
 
     def write(partial: Path) -> None:
         write_tensors(partial / WEIGHTS, {"params": params, "constants": constants}, {})

@@ -1,6 +1,7 @@
 """TPU pods, through xpk: a workload for each training job. TPU hosts cannot render, so this machine evaluates."""
 
 import dataclasses
+import os
 import shlex
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from gap_jax.launch.base import Launcher
 from gap_jax.launch.local import Local
 from gap_jax.sweeps.jobs import EVALUATE, TRAIN, Job
 from gap_jax.sweeps.plan import Plan
+from gap_jax.training.log import WANDB_VARIABLE
 
 REQUIRED = ("cluster", "tpu_type", "image")
 assert STOPPED_STATUS >= 127, "xpk restarts a workload only after these statuses"
@@ -42,6 +44,10 @@ class Tpu(Launcher):
             )
         paths = {"--workdir": [sweep], "data.path": [run.fields["data.path"] for run in plan.runs]}
         paths["proxy.path"] = [run.fields["proxy.path"] for run in plan.runs if run.fields["pretrain.steps"]]
+        prompted = [
+            run.fields for run in plan.runs if "affordance.path" in run.fields and not run.fields["adapter.regions"]
+        ]
+        paths["affordance.path"] = [fields["affordance.path"] for fields in prompted]
         if local := [name for name, values in paths.items() if not all(map(buckets.is_remote, values))]:
             raise UserError(
                 f"TPU hosts neither render nor see this machine's files, so {' and '.join(local)} must be gs:// paths. "
@@ -55,7 +61,8 @@ class Tpu(Launcher):
     def commands(self, job: Job) -> list[list[str]]:
         """Clear an ended workload of that name, create it, wait for it."""
         name = workload(job)
-        command = shlex.join(["gap-jax", *job.arguments(self.log_of(job)), "--distributed"])
+        wandb = [f"--wandb={project}"] if (project := os.environ.get(WANDB_VARIABLE)) else []  # pods inherit nothing
+        command = shlex.join(["gap-jax", *job.arguments(self.log_of(job)), "--distributed", *wandb])
         settings = [f"--tpu-type={self.tpu_type}", f"--docker-image={self.image}", f"--priority={self.priority}"]
         settings += [f"--max-restarts={self.restarts}", "--termination-grace-period-seconds=120"]
         return [

@@ -110,6 +110,7 @@ def tiny(tiny_backbone):
             "pretrain.batch_size": 8,
             "train.steps": 4,
             "train.batch_size": 8,
+            "eval.keypoint_episodes": 0,
         }
         if config == "gap3d":
             fields |= {f"{stage}.{name}": 2 for stage in ("heatmaps", "closeups") for name in ("steps", "batch_size")}

@@ -15,7 +15,7 @@ import psutil
 
 import gap_jax
 from gap_jax.serving import protocol
-from gap_jax.sim import scenes
+from gap_jax.sim.play import execute, start
 from gap_jax.sim.workers import simulator_workers
 
 RELAY = """
@@ -38,12 +38,12 @@ def play(client, policy, worker, seed, steps, announce):
     """Whether it succeeded, how far the two policies differed, and what they saw."""
     spec, difference, seen = policy.spec.environment, 0.0, []
     policy.reset()
-    outcome, observation = worker.submit(scenes.start, spec, seed).result()
+    outcome, observation = worker.submit(start, spec, seed).result()
     while len(seen) * 8 < steps and not any(outcome.successes):
         actions = ask(client, observation | {"reset": announce and not seen})
         seen.append(observation)
         difference = max(difference, float(np.abs(actions - policy.infer(observation)["actions"]).max()))
-        outcome, observation = worker.submit(scenes.execute, spec, actions[:8], True).result()
+        outcome, observation = worker.submit(execute, actions[:8], True).result()
     return any(outcome.successes), difference, seen
 
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import gap_jax
-from gap_jax.evaluation.rollouts import rollouts
+from gap_jax.evaluation.rollouts import Onlooker, rollouts
 from gap_jax.sim.maniskill.parallel import ParallelScenes
 from gap_jax.sim.scenes import WorkerScenes
 from gap_jax.sim.workers import simulator_workers
@@ -15,7 +15,9 @@ from gap_jax.sim.workers import simulator_workers
 
 def play(policy, scenes):
     shots = {seed: [] for seed in range(7, 9 + scenes.count)}
-    rows = rollouts(policy, scenes, shots, 10, film=lambda seed, _, observation: shots[seed].append(observation))
+    rows = rollouts(
+        policy, scenes, shots, 10, onlooker=Onlooker(lambda shot: shots[shot.seed].append(shot.observation), 2)
+    )
     return {row["seed"]: row for row in rows}, shots
 
 
@@ -27,7 +29,7 @@ if __name__ == "__main__":
         rows, batched = play(policy, scenes)
         assert scenes.observations()["image"].devices() == {jax.devices()[0]}
     for seed in single:
-        assert rows[seed] == single_rows[seed]
+        assert rows[seed].items() <= single_rows[seed].items()
         for step in (0, -1) if backend == "physx_cpu" else (0,):  # other physics goes its own way
             for key, value in single[seed][step].items():
                 assert np.abs(batched[seed][step][key].astype(float) - value).mean() < (

@@ -6,12 +6,13 @@ import os
 import numpy as np
 
 from data_pipelines import maniskill_h5
-from data_pipelines.episode import EnvironmentSpec
-from gap_jax.sim.environment import open_environment
+from gap_jax.sim.demonstrating import expert_actions, expert_episode
+from gap_jax.sim.environment import open_environment, spec_for
+from gap_jax.sim.truth import Progress
 
 
-def environment_of(task, image_size=32, control_mode="pd_ee_delta_pose"):
-    return open_environment(EnvironmentSpec("maniskill", task, control_mode, image_size))
+def environment_of(task, image_size=32, control_mode=None):
+    return open_environment(spec_for(task, control_mode, image_size))
 
 
 def cube_in_each_camera(task, actor):
@@ -22,7 +23,10 @@ def cube_in_each_camera(task, actor):
     environment.reset(3)
     cube = getattr(environment.task, actor)
     cube.set_pose(sapien.Pose([0.105, 0.04, 0.02]))  # where the arm hides it from neither camera
-    return environment.spec, environment.observe([[cube]]), (environment.base_pose.inv() * cube.pose.sp).p
+    observation, truth = environment.observe(), environment.truth()
+    for camera in environment.spec.cameras:
+        observation[camera.mask] = truth.sights[camera.name].mask == truth.entities.index(cube.name) + 1
+    return environment.spec, observation, (environment.base_pose.inv() * cube.pose.sp).p
 
 
 def replay(path, number, wrong_seed=False):
@@ -38,8 +42,6 @@ def record_with_maniskill(folder, control_mode, seeds, obs_mode="none", steps=No
     import gymnasium
     from mani_skill.utils.wrappers.record import RecordEpisode
 
-    from gap_jax.sim.maniskill import experts
-
     task = gymnasium.make(
         "StackCube-v1",
         obs_mode=obs_mode,
@@ -49,9 +51,25 @@ def record_with_maniskill(folder, control_mode, seeds, obs_mode="none", steps=No
     )
     recorder = RecordEpisode(task, str(folder), trajectory_name="trajectory", save_video=False)
     for seed in seeds:
-        episode = experts.record(environment_of("StackCube-v1", control_mode=control_mode), seed)
+        episode = expert_episode(environment_of("StackCube-v1", control_mode=control_mode), seed)[1]
         recorder.reset(seed=seed)
         for action in np.array(episode.actions)[:steps]:
             recorder.step(action)
     recorder.close()
     return folder / "trajectory.h5"
+
+
+def expert_stages(task, seed, variation, press=0):
+    """Whether the expert succeeds, and its stages. It then presses down for `press` steps."""
+    environment = environment_of(task)
+    actions = expert_actions(environment, seed)
+    environment.reset(seed, variation=variation)
+    progress, success = Progress(environment.touch().position), False
+    for action in actions:
+        success = environment.step(action)
+        progress.take_in(environment.touch())
+    clean = progress.stages
+    for _ in range(press):
+        environment.step(np.array([0, 0.3, -1, 0, 0, 0, environment.spec.actions.gripper_open]))
+        progress.take_in(environment.touch())
+    return success, clean, progress.stages

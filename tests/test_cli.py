@@ -27,6 +27,10 @@ from gap_jax.cli import main
         ("--config.data.path=nowhere.h5", "nowhere.h5, which does not exist"),
         ("--config.backbone.name=/no/such/model", "could not be fetched"),
         ("--episodes=3", "Unknown option or field --episodes"),
+        ("--config.eval.shift=lightning", "Did you mean lighting?"),
+        ("--config.eval.shift=table:3cm", "cannot take :3cm"),
+        ("--config.eval.shift=calibration:1cm:2cm", "once each"),
+        ("--config.adapter.pooler=average", "pretrain.steps must be 0"),
         ("stray", "Unexpected argument 'stray'"),
     ],
 )
@@ -87,13 +91,13 @@ def test_the_paper_variant_and_a_users_own_file_load(tmp_path):
     paper = config.load("gap:paper", ["--config.seed", "3"])
     assert (paper.head.denoiser, paper.head.sampler, paper.pretrain.steps, paper.seed) == ("unet", "ddpm", 10_000, 3)
     (tmp_path / "mine.py").write_text("from gap_jax.configs.gap import get_config")
-    assert config.load(f"{tmp_path}/mine.py", []).method == "keypoints"
+    assert config.load(f"{tmp_path}/mine.py", []).method == "pooled"
 
 
 def test_without_a_simulator_doctor_says_what_to_install_and_training_runs(tmp_path, tiny, toy_dataset, python):
     script = """
 import sys
-sys.modules.update(dict.fromkeys(["mani_skill", "sapien", "torch", "rattler"]))
+sys.modules.update(dict.fromkeys(["mani_skill", "sapien", "torch", "rattler", "robosuite"]))
 from gap_jax import cli, doctor
 del doctor.CHECKS["weights"]
 print(cli.main(["doctor"]), cli.main(["train", *sys.argv[1:]]))

@@ -20,7 +20,7 @@ from gap_jax import sources
 from gap_jax.cli import main
 from gap_jax.evaluation import evaluate as evaluation
 from gap_jax.evaluation.protocol import Protocol
-from gap_jax.evaluation.rollouts import rollouts
+from gap_jax.evaluation.rollouts import Onlooker, rollouts
 from gap_jax.evaluation.statistics import wilson_interval
 from gap_jax.sim.renderer import BACKEND_VARIABLE, renderer_variables
 from gap_jax.sim.scenes import Simulators, WorkerScenes
@@ -32,6 +32,7 @@ PROTOCOL = Protocol(episodes=12, first_seed=500, max_steps=9, shift="none", num_
 def arguments(tiny, tmp_path_factory):
     sizes = {"data__image_size": 32, "proxy__image_size": 32, "data__num_demos": 2, "proxy__episodes": 2}
     evaluation = {"eval__episodes": 2, "eval__max_steps": 12, "eval__videos": 1, "eval__num_envs": 1}
+    evaluation["eval__keypoint_episodes"] = 1
     folder = tmp_path_factory.mktemp("run")
     return folder, ["run", *tiny("gap", folder, **sizes, **evaluation)]
 
@@ -70,8 +71,24 @@ def test_the_report_is_one_file_with_curves_and_a_playable_video(run):
     page = (run / "report.html").read_text()
     kinds = [source.partition(";")[0] for source in re.findall(r'(?:src|href)="([^"]*)"', page)]
     assert sorted(kinds) == ["data:image/jpeg", *["data:image/png"] * 2, "data:video/mp4"]
-    assert "0.00 to 0.66" in page
+    assert "0.00 to 0.66" in page and "How far rollouts came" in page and "<td>pre-trained</td>" in page
     assert len(list(av.open(run / "videos" / "100000.mp4").decode(video=0))) == 7
+
+
+def test_keypoints_are_measured_before_and_after_training_for_each_camera_and_entity(run):
+    rows = storage.read_json(run / "results.json")["keypoints"]
+    assert {(row["stage"], row["camera"]) for row in rows if row["entity"] == "gripper"} == {
+        (stage, camera) for stage in ("pre-trained", "trained") for camera in ("image", "wrist_image")
+    }
+    assert {"cubeA", "cubeB"} & {row["entity"] for row in rows}
+    assert all(row["frames"] <= 2 and 0 < row["sharpness"] < 0.9 for row in rows)  # its maps are nearly flat
+
+
+def test_a_shift_changes_each_start_and_is_recorded(run, policy, evaluate, tmp_path):
+    results = evaluate(policy, dataclasses.replace(Protocol.of(policy.config), shift="table:dev", videos=0), tmp_path)
+    plain, shifted = (storage.read_json_lines(folder / "episodes.jsonl") for folder in (run, tmp_path))
+    assert results["shift"] == "table:dev" and [row["seed"] for row in plain] == [row["seed"] for row in shifted]
+    assert not {row["start"] for row in plain} & {row["start"] for row in shifted}
 
 
 def test_a_finished_run_does_nothing_again(run, arguments, python):
@@ -97,11 +114,11 @@ def test_scenes_and_records_depend_neither_on_the_number_of_environments_nor_on_
 
     start, played = WorkerScenes.start, []
 
-    def interrupted(scenes, seeds):
+    def interrupted(scenes, seeds, setup):
         played.extend(seeds.values())
         if max(played) >= 505 and stop:
             raise KeyboardInterrupt
-        start(scenes, seeds)
+        start(scenes, seeds, setup)
 
     monkeypatch.setattr(WorkerScenes, "start", interrupted)
     stop = True
@@ -119,7 +136,11 @@ def test_inference_and_rendering_alternate_on_one_gpu(policy):
     assert jax.default_backend() == "gpu" and renderer_variables()[BACKEND_VARIABLE] == "cuda"
     with Simulators() as simulators, simulators.scenes(policy.spec.environment, 1) as scenes:
         frames = []
-        list(rollouts(policy, scenes, [0], 100, film=lambda *shot: frames.append(shot[2]["image"])))
+        list(
+            rollouts(
+                policy, scenes, [0], 100, onlooker=Onlooker(lambda shot: frames.append(shot.observation["image"]), 2)
+            )
+        )
     assert len(frames) == 51 and min(frame.std() for frame in frames) > 1
 
 

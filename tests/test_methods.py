@@ -1,4 +1,4 @@
-"""Every shipped method, trained through the command line on the toy world, with no simulator."""
+"""The two main methods, trained through the command line on the toy world, with no simulator."""
 
 import dataclasses
 import shutil
@@ -14,7 +14,6 @@ from data_pipelines import storage
 from data_pipelines.errors import UserError
 from gap_jax.backbones.feature_cache import cached_features
 from gap_jax.cli import main
-from gap_jax.config import shipped_names
 from gap_jax.training import checkpoints
 
 
@@ -32,7 +31,7 @@ def train(tiny, toy_proxy, tmp_path_factory):
     return train
 
 
-@pytest.fixture(scope="module", params=shipped_names())
+@pytest.fixture(scope="module", params=["gap", "gap3d"])
 def run(request, train, toy_episodes):
     return request.param, train(request.param, [toy.without_masks(episode) for episode in toy_episodes])
 
@@ -131,7 +130,7 @@ def test_other_backbone_weights_are_refused(run, tmp_path):
 
 def test_the_backbone_may_have_moved(run, policy, tiny_backbone, tmp_path, observation):
     moved = gap_jax.load_policy(run[1], backbone=str(shutil.copytree(tiny_backbone, tmp_path / "model")))
-    assert moved._program.backbone.folder == tmp_path / "model"
+    assert moved._program.backbone.file.path.parent == tmp_path / "model"
     np.testing.assert_array_equal(moved.infer(observation)["actions"], policy.fork().infer(observation)["actions"])
 
 

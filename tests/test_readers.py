@@ -63,8 +63,7 @@ def test_the_samples_have_their_episodes_steps_and_action_sums(samples, convert)
     ("name", "cause"),
     [
         ("lerobot_v30/reachy2_apple_storage", "file-000.mp4 is missing"),
-        ("robomimic/robosuite_wipe_raw", "robosuite 1.0.0. Its scenes cannot be replayed"),
-        ("robomimic/robosuite_lift_raw", "needs robosuite"),
+        ("robomimic/robosuite_wipe_raw", "from robosuite 1.0.0, and robosuite 1.5.1 replays only"),
         ("", "holds 7 datasets"),
     ],
 )
@@ -286,7 +285,7 @@ def test_robomimic_order_masks_quaternions_and_controllers(tmp_path, convert, co
 
 
 def test_a_file_from_robomimics_own_scripts(convert):
-    dataset = convert(Path(robomimic_made_up.__file__).parent)
+    dataset = convert(Path(robomimic_made_up.__file__).parent, "--no_replay")
     assert [entry["source_id"] for entry in dataset.entries] == [f"demo_{n}" for n in range(1, 12)]
     assert sorted(entry["split"] for entry in dataset.entries) == ["train"] * 10 + ["val"]
     actions = sorted((episode.actions for episode in dataset), key=lambda actions: actions[0, 5])
@@ -296,3 +295,8 @@ def test_a_file_from_robomimics_own_scripts(convert):
     # It points down, and sinks.
     assert Rotation.from_quat(pose[0, 3:], scalar_first=True).apply([0, 0, 1])[2] < -0.95 and pose[2, 2] < pose[0, 2]
     assert (dataset.spec.actions.metres, dataset.spec.actions.gripper_open) == (0.05, -1)
+
+
+def test_actions_that_are_mapped_anew_do_not_keep_their_declared_meaning(convert, toy_dataset):
+    assert convert(toy_dataset).spec.actions.translation == [0, 1, 2]
+    assert convert(toy_dataset, "--map=action=action[6]+action[0:6]").spec.actions.translation == []

@@ -11,7 +11,7 @@ from data_pipelines.episode import EnvironmentSpec
 from data_pipelines.errors import UserError
 from gap_jax.evaluation.protocol import Protocol
 from gap_jax.geometry import View
-from gap_jax.sim import recording, renderer, scenes
+from gap_jax.sim import play, recording, renderer
 from gap_jax.sim.environment import describe
 from gap_jax.sim.workers import simulator_workers
 
@@ -24,8 +24,8 @@ def worker():
 
 def solves(worker, task, episode, actions):
     spec = EnvironmentSpec("maniskill", task, "pd_ee_delta_pose", 32)
-    worker.submit(scenes.start, spec, episode.scene_seed).result()
-    return worker.submit(scenes.execute, spec, actions, True).result()[0].successes[-1]
+    worker.submit(play.start, spec, episode.scene_seed).result()
+    return worker.submit(play.execute, actions, True).result()[0].successes[-1]
 
 
 @pytest.mark.parametrize(("task", "actor", "goal"), [("StackCube-v1", "cubeB", False), ("PickCube-v1", "cube", True)])

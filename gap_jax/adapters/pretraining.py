@@ -16,7 +16,7 @@ from gap_jax.adapters.adapter import make_adapter
 from gap_jax.adapters.gap_losses import gap_losses, mask_moments
 from gap_jax.backbones.backbone import Backbone
 from gap_jax.backbones.feature_cache import cached_features
-from gap_jax.training.loop import Member, fit
+from gap_jax.training.loop import Member, fit_once
 from gap_jax.training.step import Batch, Metrics, Objective, Settings
 
 RECIPE_VERSION = 2  # part of the cache key: raise it when the same config would give another adapter
@@ -71,6 +71,4 @@ def pretrain(config: Any, backbone: Backbone) -> tuple[dict[str, Any], Path]:
         Settings(settings.steps, settings.batch_size, settings.learning_rate, ema=False),
         lambda: objective(config, backbone, sources.proxy(config)),
     )
-    with storage.lock_beside(folder):
-        # On this host alone, since each may have a cache of its own.
-        return fit("Pre-training", member, devices=jax.local_devices()), folder / "metrics.jsonl"
+    return fit_once("Pre-training", member), folder / "metrics.jsonl"

@@ -27,7 +27,7 @@ class Demonstrations:
         self.labels = label(recorded, spec, config.anchors.from_contacts)
         self.priors = fit_priors(self.labels)
         self.episodes = [self.labelled(demo, episode) for demo, episode in enumerate(recorded)]
-        self.gains = warping.controller_gains(self.episodes, spec)
+        self.gains = warping.controller_gains([(own.arrays["pose"], own.actions) for own in self.episodes], spec)
         if not self.gains[0] > 0:
             raise UserError(
                 "The gripper's poses do not follow the actions: it stays still, or moves against them. Check that both "

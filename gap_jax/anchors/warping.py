@@ -5,6 +5,7 @@ object happened to lie relative to another.
 """
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -20,10 +21,13 @@ WIDEN = 1.3  # new turns and heights range this much further than the demonstrat
 SMOOTHING = 5  # steps, longer than a controller's lag
 
 
-def controller_gains(episodes: list[Episode], spec: ActionSpec) -> Float[np.ndarray, "2"]:
-    """Metres moved and radians turned for one unit of action. An arm gets only part of the way to each set point."""
-    moved = np.vstack([np.diff(episode.arrays["pose"][:, :3], axis=0) for episode in episodes])
-    commanded = np.vstack([np.asarray(episode.actions)[:-1, spec.translation] for episode in episodes])
+def controller_gains(episodes: list[tuple[np.ndarray, Any]], spec: ActionSpec) -> Float[np.ndarray, "2"]:
+    """Metres moved and radians turned for one unit of action. An arm gets only part of the way to each set point.
+
+    Each episode is its poses and its actions.
+    """
+    moved = np.vstack([np.diff(poses[:, :3], axis=0) for poses, _ in episodes])
+    commanded = np.vstack([actions[:-1, spec.translation] for _, actions in episodes])
     motion, actions = (ndimage.uniform_filter1d(x, SMOOTHING, axis=0) for x in (moved, commanded))
     # Regressing action on motion leaves out pushes against things that do not give.
     agreement = float((motion * actions).sum())

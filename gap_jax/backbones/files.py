@@ -42,7 +42,7 @@ def model_folder(name: str, files: tuple[str, ...], remedy: str) -> Path:
 
 
 def renamed(name: str, renames: Renames) -> str:
-    return functools.reduce(lambda text, rule: re.sub(*rule, text), renames.items(), name)
+    return functools.reduce(lambda text, rule: re.sub(rule[0], rule[1], text), renames.items(), name)
 
 
 class WeightFile:

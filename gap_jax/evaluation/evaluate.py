@@ -15,8 +15,9 @@ from gap_jax import run_folder
 from gap_jax.adapters.finder import KeypointFinder
 from gap_jax.evaluation.keypoint_survey import BEFORE, KeypointSurvey
 from gap_jax.evaluation.protocol import Protocol, require_simulator
-from gap_jax.evaluation.rollouts import Onlooker, rollouts
+from gap_jax.evaluation.rollouts import Onlooker, Shot, rollouts
 from gap_jax.evaluation.statistics import wilson_interval
+from gap_jax.evaluation.tracking_survey import TrackingSurvey
 from gap_jax.policy import Policy
 from gap_jax.precision import resolve_dtype
 from gap_jax.reports.video import Film
@@ -57,15 +58,30 @@ def film(
     return [rows[seed] for seed in seeds]
 
 
-def survey_keypoints(
-    policy: Policy, scenes: Scenes, protocol: Protocol, max_steps: int, finders: dict[str, KeypointFinder]
-) -> list[dict[str, Any]]:
-    """Runs the first scenes again with masks, for as long as a demonstration takes: later frames show only failure."""
-    survey, seeds = KeypointSurvey(finders), protocol.seeds[: protocol.keypoint_episodes]
+def survey(
+    policy: Policy,
+    scenes: Scenes,
+    protocol: Protocol,
+    max_steps: int,
+    failed: list[int],
+    finders: dict[str, KeypointFinder],
+) -> dict[str, Any]:
+    """Runs the first scenes again with masks, and those that `failed` if the method's failures can be explained.
+
+    Each is watched for as long as a demonstration takes, since later frames show only what follows a failure.
+    """
+    keypoints, tracking = KeypointSurvey(finders), TrackingSurvey() if policy.method.tracks_points else None
+    first = protocol.seeds[: protocol.keypoint_episodes]
+    seeds = sorted({*first, *(failed if tracking and first else [])})
+
+    def see(shot: Shot) -> None:
+        for own in filter(None, [keypoints if shot.seed in first else None, tracking]):
+            own.see(shot)
+
     steps = min(max_steps, round(statistics.median(entry["steps"] for entry in policy.record["data"]["episodes"])))
-    played = rollouts(policy, scenes, seeds, steps, False, Setup(protocol.shift, with_truth=True), Onlooker(survey.see))
+    played = rollouts(policy, scenes, seeds, steps, False, Setup(protocol.shift, with_truth=True), Onlooker(see))
     list(tracked("Measuring keypoints", played, "episode", len(seeds)))
-    return survey.rows()
+    return {"keypoints": keypoints.rows()} | ({"tracking": tracking.summary(failed)} if tracking and first else {})
 
 
 def summarise(rows: list[dict[str, Any]]) -> dict[str, Any]:
@@ -116,9 +132,8 @@ def evaluate(
         videos = film(policy, scenes, filmed, max_steps, protocol.shift, out / run_folder.VIDEOS)
     inspectable = dataclasses.replace(wanted, backend=CPU_PHYSICS) if wanted.backend == GPU_PHYSICS else wanted
     with simulators.scenes(inspectable, min(count, max(1, protocol.keypoint_episodes))) as scenes:
-        evidence = {
-            "keypoints": survey_keypoints(policy, scenes, protocol, max_steps, {BEFORE: finder} if finder else {})
-        }
+        failed = [row["seed"] for row in rows if not row["success_once"]]
+        evidence = survey(policy, scenes, protocol, max_steps, failed, {BEFORE: finder} if finder else {})
 
     results = summarise(rows) | {"first_seed": protocol.first_seed, "max_steps": max_steps, "shift": protocol.shift}
     results |= origin | evidence | {"backend": wanted.backend, "videos": videos, "evaluation": identity}

@@ -44,7 +44,7 @@ class KeypointSurvey:
                 values = self.values[*key[1:], entity]
                 values["on_entity"].append(metrics.share_on(mask, pixels[given]))
                 values["coverage"].append(metrics.coverage(mask, pixels[given]))
-                values["sharpness"] += [] if points.sharpness is None else [np.nanmean(points.sharpness[groups])]
+                values["sharpness"] += [] if points.sharpness is None else [float(np.nanmean(points.sharpness[groups]))]
                 if key in self.earlier:
                     old_points, old = self.earlier[key]
                     was, old_sight = np.reshape(old_points.pixels[groups], (-1, 2)), old.sights[key[2]]

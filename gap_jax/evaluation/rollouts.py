@@ -50,8 +50,8 @@ class Rollout:
     def row(self, at_end: bool) -> dict[str, Any]:
         """One line of episodes.jsonl."""
         success = self.solved_after is not None
-        row = {"seed": self.seed, "success_once": success, "steps": self.solved_after or self.steps}
-        row |= {"timed_out": not success, "start": self.start} | self.last.stages  # type: ignore[operator]
+        row: dict[str, Any] = {"seed": self.seed, "success_once": success, "steps": self.solved_after or self.steps}
+        row |= {"timed_out": not success, "start": self.start} | self.last.stages
         return row | ({"success_at_end": any(self.last.successes[-1:])} if at_end else {})
 
 

@@ -3,9 +3,10 @@
 import abc
 import dataclasses
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+import numpy as np
 from jaxtyping import Array, Float
 
 from data_pipelines import rlds
@@ -20,6 +21,9 @@ from gap_jax.training.step import Objective
 Built = TypeVar("Built")
 Observation = dict[str, Array]
 Features = Callable[[], dict[str, PackedFeatures]]  # by camera; a call runs the backbone
+# Work that cannot be compiled, done before `act`: from its state (None at first), an observation and whether the
+# policy is about to act, to its next state and further observations.
+Watcher = Callable[[Any, Mapping[str, np.ndarray], bool], tuple[Any, dict[str, np.ndarray]]]
 
 
 def calibration_keys(spec: DatasetSpec) -> list[str]:
@@ -49,6 +53,7 @@ class Training:
 
 class Method(abc.ABC):
     gripper_groups = 0  # how many of the first groups of points are meant to lie on the gripper
+    tracks_points = False  # whether each other group follows one object, so that its failures can be explained
 
     def __init__(self, config: Any, spec: DatasetSpec):
         """Refuses data that the method cannot learn from."""
@@ -91,6 +96,9 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def objective(self, training: Training, parts: dict[str, Any]) -> Objective:
         """The policy's, given the first stages' parameters. Its parameters and constants are all that `act` gets."""
+
+    def watcher(self, constants: Any, backbone: Backbone) -> Watcher | None:
+        return None
 
     def initial_memory(self, constants: Any) -> Any:
         return ()

@@ -68,7 +68,7 @@ class PooledMethod(Method):
     def camera_column(self, training: Training, frames: Frames) -> np.ndarray:
         return cached_features(training.backbone, frames)
 
-    def camera_inputs(self, observation: Observation, features: Features) -> Batch:
+    def camera_inputs(self, observation: Observation, features: Features) -> dict[str, Any]:
         """When acting, what `camera_column` is in training."""
         return features()
 

@@ -27,7 +27,7 @@ def success_plot(title: str, quantity: str, lines: Lines) -> str:
     shown = dict(list(lines.items())[:MAX_LINES])
     values = sorted({value for line in shown.values() for value in line})
     places = {value: number if isinstance(value, Error) else value for number, value in enumerate(values)}
-    handles = []
+    handles: list[Any] = []
     for line in shown.values():
         points = [(places[value], statistics.fmean(line[value].values), line[value]) for value in sorted(line)]
         reach = [[abs(end - mean) for end in cell.interval() or ()] for _, mean, cell in points]

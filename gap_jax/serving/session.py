@@ -102,7 +102,7 @@ class Session:
             if not message:
                 return {"new_episode": True}
         observation, spec = self.policy.checked_observation(self.translation(message)), self.policy.method.actions
-        position = observation[GRIPPER_POSE][:3] if tracks_the_gripper(self.policy) else None
+        position = self.policy.present(observation)[GRIPPER_POSE][:3] if tracks_the_gripper(self.policy) else None
         opening = float(observation[GRIPPER_OPENING][0]) if GRIPPER_OPENING in self.policy.inputs else 0.0
         if self.boundaries and position is not None and self.boundaries.crossed(position, opening):
             self.restart()

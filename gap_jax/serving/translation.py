@@ -58,9 +58,9 @@ class Translation:
                 inputs[key] = described
         return inputs
 
-    def frame(self, name: str, sent: dict[str, Any]) -> tuple[np.ndarray, tuple[int, int]]:
+    def frame(self, name: str, frame: np.ndarray) -> tuple[np.ndarray, tuple[int, int]]:
         """The frame for the policy, and the size that it came in."""
-        frame, camera = sent[columns.find(self.names[name], sent, "observation")], self.cameras[name]
+        camera = self.cameras[name]
         frame = np.moveaxis(frame, 0, -1) if self.channels_first and frame.ndim == 3 else frame
         if frame.dtype != np.uint8 or frame.shape[2:] != (3,) or not frame.size:
             raise UserError(
@@ -74,6 +74,13 @@ class Translation:
         size = (camera.width, camera.height) if self.resize else image.size
         return np.asarray(pictures.upright(image, self.options.flip, size)), image.size
 
+    def mapped(self, key: str, sent: dict[str, np.ndarray]) -> np.ndarray:
+        """The sources of a key that the policy follows have its time axis too."""
+        in_time = key in self.policy.history_keys
+        rows = {name: np.atleast_1d(value) if in_time else np.atleast_1d(value)[None] for name, value in sent.items()}
+        values = columns.mapped_arrays({key: self.roles[key]}, rows, self.options, set(), "observation")[key]
+        return values if in_time else values[0]
+
     def __call__(self, message: dict[Any, Any]) -> dict[str, np.ndarray]:
         sent = {}
         for key, value in flatten(message, separator="/"):
@@ -81,17 +88,25 @@ class Translation:
                 sent[key] = np.asarray(value)
             except ValueError:
                 raise UserError(f"{key} has rows of different lengths. Send an array.") from None
-        rows = {key: np.atleast_1d(value)[None] for key, value in sent.items()}
-        mapped = columns.mapped_arrays(self.roles, rows, self.options, set(), "observation")
-        observation = sent | {key: values[0] for key, values in mapped.items()}
-        for key in {*mapped, GRIPPER_POSE} & set(self.policy.inputs) & set(observation):
+        observation = sent | {key: self.mapped(key, sent) for key in self.roles}
+        for key in {*self.roles, GRIPPER_POSE} & set(self.policy.inputs) & set(observation):
             self.policy.checked(key, observation[key])  # before a wrist camera's pose is worked out from it
         for name, camera in self.cameras.items():
-            observation[name], size = self.frame(name, sent)
+            given = sent[columns.find(self.names[name], sent, "observation")]
+            in_time = (
+                name in self.policy.history_keys and given.ndim == 4 and 0 < len(given) <= self.policy.history_steps
+            )
+            frames, (size, *_) = zip(
+                *(self.frame(name, frame) for frame in (given if in_time else [given])), strict=True
+            )
+            observation[name] = np.stack(frames) if in_time else frames[0]
             if (own := self.calibrations.get(name)) and camera.extrinsics in self.policy.inputs:
                 pose = observation[columns.find(GRIPPER_POSE, observation, "observation")]
-                observation |= {camera.intrinsics: own.intrinsics, camera.extrinsics: own.extrinsics(1, pose[None])[0]}
+                observation |= {
+                    camera.intrinsics: own.intrinsics,
+                    camera.extrinsics: own.extrinsics(1, np.atleast_2d(pose)[-1:])[0],
+                }
             if camera.intrinsics in observation and camera.intrinsics in self.policy.inputs:
                 matrix = self.policy.checked(camera.intrinsics, observation[camera.intrinsics])
-                observation[camera.intrinsics] = pictures.rescaling(size, observation[name].shape[1::-1]) @ matrix
+                observation[camera.intrinsics] = pictures.rescaling(size, frames[0].shape[1::-1]) @ matrix
         return observation

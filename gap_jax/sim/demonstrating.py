@@ -41,10 +41,7 @@ def proxy_episode(stride: int, environment: Environment, seed: int) -> tuple[str
     name, observations = f"proxy_{seed}", []
     for step, action in enumerate(expert_actions(environment, seed)):
         if step % stride == 0:
-            observation, truth = environment.observe(), environment.truth()
-            # With a second object to attend to, the one that is held counts as part of the gripper.
-            labels = np.array([0, 1, 1 if len(truth.entities) > 2 and environment.touch().gripped else 2, 2], np.uint8)
-            masks = {camera.mask: labels[truth.sights[camera.name].mask] for camera in environment.spec.cameras}
-            observations.append(observation | masks)
+            observation, sights = environment.observe(), environment.truth().sights
+            observations.append(observation | {c.mask: sights[c.name].mask for c in environment.spec.cameras})
         environment.step(action)
     return name, Episode.from_steps(name, observations, None, scene_seed=seed)

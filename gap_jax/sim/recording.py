@@ -14,19 +14,21 @@ from data_pipelines import maniskill_h5, rlds, robosuite_h5, storage
 from data_pipelines.episode import DatasetSpec, EnvironmentSpec, Episode
 from data_pipelines.errors import UserError
 from data_pipelines.progress import progress_bar, say
+from gap_jax.affordances.vocabulary import PARTS
 from gap_jax.sim.demonstrating import expert_episode, proxy_episode
 from gap_jax.sim.environment import describe, installed_version, open_environment, spec_for
 from gap_jax.sim.workers import default_worker_count, simulator_workers
 
 RECIPE_VERSION = 2  # part of every cache key: raise it when the same inputs would give other episodes
 PROXY_TASK = "GapProxyLift-v1"
-PROXY_VERSION = 2  # the same, for the proxy alone
+PROXY_VERSION = 3  # the same, for the proxy alone
 PROXY_SCENES: dict[str, tuple[str, dict[str, Any]]] = {
     "varied": (PROXY_TASK, {}),
     "same_table": (PROXY_TASK, {"bare_table_share": 1.0}),
     "other_table": (PROXY_TASK, {"bare_table_share": 0.0}),
     "robomimic": ("robomimic/Lift", {}),
 }
+PARTS_TASK, PARTS_VERSION = "GapParts-v1", 1
 PROXY_ENTITIES = ["gripper", "object"]
 SHARD = "episode.tfrecord"
 EPISODES_WORTH_A_WORKER = 5
@@ -125,4 +127,22 @@ def proxy_data(scene: str, image_size: int, episodes: int, stride: int) -> rlds.
         attempts=episodes,
         wanted=episodes,
         adjust_spec=lambda spec: dataclasses.replace(spec, actions=None, entities=PROXY_ENTITIES),
+    ).dataset()
+
+
+def parts_episode(environment: Any, seed: int) -> tuple[str, Episode | str]:
+    from gap_jax.sim.maniskill import parts_scene
+
+    return f"parts_{seed}", parts_scene.record(environment, seed)
+
+
+def parts_data(episodes: int) -> rlds.Dataset:
+    return Recording(
+        "Recording the parts",
+        spec_for(PARTS_TASK, None, 224),
+        ["parts", PARTS_VERSION],
+        parts_episode,
+        attempts=episodes,
+        wanted=episodes,
+        adjust_spec=lambda spec: dataclasses.replace(spec, actions=None, entities=list(PARTS)),
     ).dataset()

@@ -168,7 +168,5 @@ def renderer_variables(simulator: str = "maniskill") -> dict[str, str]:
             variables[LIBRARIES_VARIABLE] = lent[LIBRARIES_VARIABLE]
         if not (failure := draw_a_frame(variables, renderer)):
             return variables
-        say(
-            f"The GPU cannot render ({failure}), so frames are drawn on the CPU. NVIDIA's graphics driver would mend it."
-        )
+        say(f"The GPU cannot render ({failure}), so frames are drawn on the CPU. NVIDIA's graphics driver mends it.")
     return software_variables(software_renderer(renderer), renderer)

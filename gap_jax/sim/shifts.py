@@ -123,7 +123,8 @@ def parse(text: str) -> Shift:
     kind, *words = text.split(":")
     if kind not in KINDS:
         raise UserError(f"There is no shift {kind!r}. {suggestion(kind, KINDS)}Choose from: {', '.join(KINDS)}.")
-    allowed, given = KINDS[kind][1], {}
+    allowed = KINDS[kind][1]
+    given: dict[str, Any] = {}
     for word in words:
         matches = {name: found for name in allowed if (found := re.fullmatch(OPTIONS[name], word))}
         if not matches or given.keys() & matches:

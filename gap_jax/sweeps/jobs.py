@@ -19,6 +19,7 @@ PREPARED = (
     "proxy.",
     "backbone.",
     "pretrain.",
+    "affordance.",
     "adapter.width",
     "adapter.bottleneck",
     "adapter.keypoints",

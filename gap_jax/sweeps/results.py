@@ -84,8 +84,8 @@ class Cell:
     def shifted(self) -> dict[str, "Cell"]:
         """By shift, those of its seeds that were evaluated under it."""
         groups = collections.defaultdict(list)
-        for shift, run in (item for run in self.runs for item in run.shifted().items()):
-            groups[shift].append(run)
+        for shift, own in (item for run in self.runs for item in run.shifted().items()):
+            groups[shift].append(own)
         return {shift: Cell(self.labels, runs) for shift, runs in groups.items()}
 
     def outcomes(self) -> np.ndarray:

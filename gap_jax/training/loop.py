@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from data_pipelines import buckets
+from data_pipelines import buckets, storage
 from data_pipelines.batches import Share
 from data_pipelines.batches import batches as grain_batches
 from data_pipelines.errors import Stopped, UserError
@@ -195,3 +195,9 @@ def fit(label: str, member: Member, **options: Any) -> Any:
     if isinstance(outcome := fit_together(label, [member], **options)[0], UserError):
         raise outcome
     return outcome
+
+
+def fit_once(label: str, member: Member) -> Any:
+    """For what all runs share through the cache. On this host alone, since each may have a cache of its own."""
+    with storage.lock_beside(member.folder):
+        return fit(label, member, devices=jax.local_devices())

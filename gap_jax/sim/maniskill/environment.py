@@ -178,6 +178,6 @@ class ManiSkillEnvironment:
 
 
 def make(spec: EnvironmentSpec) -> ManiSkillEnvironment:
-    import gap_jax.sim.maniskill.proxy_scene  # noqa: F401  (registers it)
+    import gap_jax.sim.maniskill.parts_scene  # noqa: F401  (registers it and the proxy)
 
     return ManiSkillEnvironment(spec)

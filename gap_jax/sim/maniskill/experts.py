@@ -1,6 +1,5 @@
 """Scripted experts. They read the scene's true state, which no policy may."""
 
-import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -54,16 +53,8 @@ def pick_cube(environment: ManiSkillEnvironment) -> Iterator[np.ndarray]:
     yield from work_fingers(environment, CLOSE)
 
 
-def lift_and_carry(environment: ManiSkillEnvironment) -> Iterator[np.ndarray]:
-    task = environment.task
-
-    def carry() -> Iterator[np.ndarray]:
-        place = task.rng.uniform([-0.18, -0.25, 0.06], [0.15, 0.25, 0.1])
-        yield from move(environment, sapien.Pose(place, environment.gripper_pose.q), CLOSE, FAST, 0.02)
-
-    for action in itertools.chain(pick_up(environment, task.object.pose.sp), carry()):
-        task.restage(environment.touch().gripped)
-        yield action
+def lift(environment: ManiSkillEnvironment) -> Iterator[np.ndarray]:
+    return pick_up(environment, environment.task.object.pose.sp)
 
 
-EXPERTS: dict[str, Expert] = {"StackCube-v1": stack_cube, "PickCube-v1": pick_cube, PROXY_TASK: lift_and_carry}
+EXPERTS: dict[str, Expert] = {"StackCube-v1": stack_cube, "PickCube-v1": pick_cube, PROXY_TASK: lift}

@@ -55,7 +55,7 @@ class Toucher:
             if (first in self.robot) != (second in self.robot):
                 link, other, sign = (first, second, 1) if first in self.robot else (second, first, -1)
                 force = sign * sum((point.impulse for point in contact.points), np.zeros(3)) * self.task.sim_freq
-                collision |= other not in allowed and np.linalg.norm(force) > LEAST_FORCE
+                collision |= other not in allowed and bool(np.linalg.norm(force) > LEAST_FORCE)
                 if other in allowed[:1] and link in self.fingers:
                     presses[self.fingers.index(link)] += force
         if not self.handled:

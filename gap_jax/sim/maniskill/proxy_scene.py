@@ -14,12 +14,10 @@ from gap_jax.looks import TRAINING
 from gap_jax.sim.maniskill.variations import build_shape, lay_cloth, turned
 from gap_jax.sim.recording import PROXY_TASK
 
-OUT_OF_SIGHT = np.array([0, 1000])
-BYSTANDER_REACHES = (0.05, 0.12, 0.25)  # metres from the gripper
 
+class ProxyTable(BaseEnv):
+    """A Panda at a table, with another cloth and another camera position at every seed."""
 
-@register_env(PROXY_TASK)
-class ProxyLift(BaseEnv):
     def __init__(self, bare_table_share: float = 0.4, **options: Any):
         self.bare_table_share = bare_table_share
         super().__init__(robot_uids="panda_wristcam", **options)
@@ -38,27 +36,20 @@ class ProxyLift(BaseEnv):
         self.table.build()
         if rng.random() > self.bare_table_share:
             lay_cloth(self.scene, TRAINING.texture(rng, (0, 0.6)))
-        self.object = self.build_object("object", rng.uniform([-0.18, -0.25], [0.15, 0.25]), solid=True)
-        self.bystander = self.build_object("bystander", OUT_OF_SIGHT, solid=False)
+        self.build_objects()
 
     def build_object(self, name: str, place: Any, solid: bool) -> Any:
         rng = self.rng
         half, shape = rng.uniform(0.015, 0.027, 3), rng.choice(["cube", *TRAINING.shapes])
-        form = ("box", half[[2, 2, 2]]) if shape == "cube" else (shape, half)
+        shape, half = ("box", half[[2, 2, 2]]) if shape == "cube" else (shape, half)
         pose = turned([*place, half[2]], rng.uniform(0, 2 * np.pi))
-        return build_shape(self.scene, name, *form, self.object_colour(), pose, solid)
-
-    def object_colour(self) -> Any:
-        return TRAINING.colour(self.rng, (0.6, 1), (0.4, 1))
-
-    def restage(self, holding: bool) -> None:
-        """One object rests on the table at every moment: once the first is held, the bystander, anywhere."""
-        reach = self.rng.choice(BYSTANDER_REACHES) * self.rng.uniform(-1, 1, 2)
-        place = self.agent.tcp.pose.sp.p[:2] + reach if holding else OUT_OF_SIGHT
-        self.bystander.set_pose(turned([*place, self.bystander.pose.sp.p[2]], self.rng.uniform(0, np.pi)))
-        for actor in (self.object, self.bystander):
-            for shape in actor._objs[0].find_component_by_type(sapien.render.RenderBodyComponent).render_shapes:
-                shape.material.base_color = [*self.object_colour(), 1]
+        return build_shape(self.scene, name, shape, half, TRAINING.colour(rng, (0.6, 1), (0.4, 1)), pose, solid)
 
     def _initialize_episode(self, env_idx: Any, options: dict[str, Any]) -> None:
         self.table.initialize(env_idx)
+
+
+@register_env(PROXY_TASK)
+class ProxyLift(ProxyTable):
+    def build_objects(self) -> None:
+        self.object = self.build_object("object", self.rng.uniform([-0.18, -0.25], [0.15, 0.25]), solid=True)

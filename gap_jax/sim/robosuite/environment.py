@@ -139,7 +139,8 @@ class RobosuiteEnvironment:
 
     def observe(self, pictures: bool = True) -> Observation:
         pose, joints = self.to_base @ self.gripper_pose, self.data.qpos[:9]
-        quaternion = Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True)
+        hand = self.to_base @ pose_of(self.data.body("robot0_right_hand"))  # its fingers open along y, as ManiSkill's
+        quaternion = Rotation.from_matrix(hand[:3, :3]).as_quat(scalar_first=True)
         observation = {
             STATE: joints,
             # One sign for a gripper that points down, whose w is about 0.

@@ -1,4 +1,4 @@
-"""Scripted experts for RoboMimic's tasks. They read the true state, and each scene has its own pace, approach and pauses."""
+"""Scripted experts for RoboMimic's tasks. They read the true state, and vary their pace, approach and pauses."""
 
 from collections.abc import Callable, Iterator
 
@@ -53,10 +53,12 @@ class Arm:
             if np.linalg.norm(way) < tolerance and np.linalg.norm(turn) < 5 * tolerance + 0.01:
                 break
             step, turn = GAIN * way / self.spec.metres, GAIN * turn / self.spec.radians
-            step /= max(1, np.linalg.norm(step) / (speed * self.pace))
+            if speed < 1:  # a careful descent, which the controller would let drift sideways
+                step = np.r_[2 * step[:2], np.clip(step[2], -speed * self.pace, speed * self.pace)]
+            step /= max(1, np.linalg.norm(step) / self.pace)
             yield np.r_[step, turn / max(1, np.linalg.norm(turn) / MAX_TURN), self.fingers]
         if self.rng.random() < 0.3:
-            yield from self.wait(self.rng.integers(MAX_PAUSE))
+            yield from self.wait(int(self.rng.integers(MAX_PAUSE)))
 
     def wait(self, steps: int) -> Actions:
         return iter([np.r_[np.zeros(6), self.fingers]] * steps)
@@ -90,8 +92,9 @@ def lift(environment: RobosuiteEnvironment) -> Actions:
 def can(environment: RobosuiteEnvironment) -> Actions:
     arm, task = Arm(environment), environment.task
     yield from arm.pick(lambda: pointing_down(arm.body("Can_main")[:3, 3] + [0, 0, 0.02], arm.yaw), 0.15)
-    release = pointing_down(task.target_bin_placements[task.object_id] + [*arm.rng.normal(0, 0.004, 2), 0.11], arm.yaw)
-    yield from arm.move(moved(release, [0, 0, 0.11]), 0.015)
+    # The near part of its compartment, whose middle the arm cannot reach while it points down.
+    place = task.target_bin_placements[task.object_id] + [-0.045, -0.055, 0.145] + [*arm.rng.normal(0, 0.004, 2), 0]
+    yield from arm.move(moved(release := pointing_down(place, arm.yaw), [0, 0, 0.055]), 0.015)
     yield from arm.move(release, 0.008, speed=0.6)
     yield from arm.let_go()
 

@@ -27,7 +27,7 @@ def named(root: ET.Element, tag: str) -> dict[str, ET.Element]:
 def unfaithful(file: StateFile, recorded: Recorded, cause: str) -> UserError:
     return UserError(
         f"{recorded.name} of {file.path} is from robosuite {file.version or 'of an unknown version'}, and robosuite "
-        f"{importlib.metadata.version('robosuite')} cannot replay it faithfully: {cause}. Extract its observations with "
+        f"{importlib.metadata.version('robosuite')} cannot replay it faithfully: {cause}. Extract observations with "
         "robomimic's dataset_states_to_obs.py in its own version, and run `gap-jax convert --no_replay` on that."
     )
 

@@ -90,9 +90,9 @@ def apply(model: Any, data: Any, layout: Layout, variation: Variation) -> None:
         camera.quat = (turn * Rotation.from_matrix(variation.camera[:3, :3])).as_quat(scalar_first=True)
     if variation.distractors:
         boxes = np.array([box_around(model, data, geoms_under(model, body)) for body in layout.objects.values()])
-        table = box_around(model, data, top_of(model, layout.tables[0]))
-        places = variation.distractor_places(boxes, table[:, :2] + [[RIM], [-RIM]])
+        surface = box_around(model, data, top_of(model, layout.tables[0]))
+        places = variation.distractor_places(boxes, surface[:, :2] + [[RIM], [-RIM]])
         for number, (distractor, place) in enumerate(zip(variation.distractors, places, strict=True)):
             turn = Rotation.from_euler("z", distractor.yaw).as_quat(scalar_first=True)
-            data.joint(f"{DISTRACTOR}{number}").qpos = [*place, table[1, 2] + HALF, *turn]
+            data.joint(f"{DISTRACTOR}{number}").qpos = [*place, surface[1, 2] + HALF, *turn]
     mujoco.mj_forward(model, data)

@@ -1,0 +1,148 @@
+"""The PyTorch side of `side_by_side.py`. It reads a call as a line of JSON, and answers with one."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+import twin
+
+DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+Make = Callable[[Callable[[Any], Any], torch.dtype], Callable[[], Any]]  # from a compiler and a number format to a call
+calls: dict[str, Callable[[], Any]] = {}
+
+
+def seconds(name: str, at_least: float = 0.0) -> float:
+    """For one call."""
+    started, count = time.perf_counter(), 0
+    while not count or time.perf_counter() - started < at_least:
+        calls[name]()
+        count += 1
+        if DEVICE.type != "cpu":
+            torch.accelerator.synchronize()
+    return (time.perf_counter() - started) / count
+
+
+def keep_fastest(name: str, make: Make, modes: list[str]) -> dict[str, Any]:
+    """Modes are eager or compiled, then float32 or bfloat16."""
+    found, best = {}, None
+    for mode in modes:
+        torch.compiler.reset()
+        calls[name] = make(torch.compile if "compiled" in mode else lambda f: f, getattr(torch, mode.split("_")[1]))
+        found[mode] = {"first_call_s": seconds(name), "call_s": seconds(name, 1.0)}
+        best = mode if not best or found[mode]["call_s"] < found[best]["call_s"] else best
+        calls.clear()
+    calls[name] = make(torch.compile if "compiled" in best else lambda f: f, getattr(torch, best.split("_")[1]))
+    seconds(name)
+    return {"best": best, "modes": found, "torch": torch.__version__, "device": DEVICE.type}
+
+
+def autocast(dtype: torch.dtype) -> torch.autocast:
+    return torch.autocast(DEVICE.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+
+
+def random_dinov2(folder: str, width: int) -> None:
+    """With its tokens for one image, by which the other side checks itself."""
+    torch.manual_seed(0)
+    model = transformers.Dinov2Model(transformers.Dinov2Config(hidden_size=width, num_attention_heads=width // 64))
+    model.eval().save_pretrained(folder)
+    with torch.no_grad():
+        pixels = torch.randn(1, 3, 224, 224)
+        np.savez(
+            f"{folder}/check.npz", pixels=pixels.permute(0, 2, 3, 1), tokens=model(pixels).last_hidden_state[:, 1:]
+        )
+
+
+def backbone(modes: list[str], folder: str, batch: int) -> dict[str, Any]:
+    def make(compile: Any, dtype: torch.dtype) -> Callable[[], Any]:
+        model = compile(transformers.Dinov2Model.from_pretrained(folder, dtype=dtype).to(DEVICE).eval())
+        images = torch.randint(256, (batch, 3, 224, 224), dtype=torch.uint8, device=DEVICE)
+        return torch.inference_mode()(lambda: model(((images / 255 - 0.45) / 0.22).to(dtype)))
+
+    return keep_fastest("backbone", make, modes)
+
+
+def optimising(
+    model: torch.nn.Module, loss: Callable[[], torch.Tensor], dtype: torch.dtype, ema: bool
+) -> Callable[[], None]:
+    optimiser, parameters = torch.optim.AdamW(model.parameters(), 1e-4, fused=True), list(model.parameters())
+    averages = [parameter.detach().clone() for parameter in parameters] if ema else []
+
+    def step() -> None:
+        with autocast(dtype):
+            value = loss()
+        value.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        if ema:
+            with torch.no_grad():
+                torch._foreach_lerp_(averages, parameters, 0.01)
+
+    return step
+
+
+def tuned_twin(
+    modes: list[str], file: str, widths: list[int], batch: int, noise_draws: int, rows: int
+) -> dict[str, Any]:
+    given = dict(np.load(file))
+    features = [torch.tensor(given[f"check.{name}"]).bfloat16() for name in twin.CAMERAS]
+    others = [torch.tensor(given[f"check.{name}"]) for name in ("state", "noisy", "steps")]
+    with torch.no_grad():
+        predicted = twin.Twin(given, tuple(widths), 1)(features, *others).numpy()
+    tables = [torch.randn(rows, *own.shape[1:], dtype=torch.bfloat16, device=DEVICE) for own in features]
+    states, chunks = torch.randn(rows, 10, device=DEVICE), torch.randn(rows, 16, 7, device=DEVICE)
+
+    def make(compile: Any, dtype: torch.dtype) -> Callable[[], Any]:
+        model = twin.Twin(given, tuple(widths), noise_draws).to(DEVICE)
+        forward = compile(model)
+
+        def loss() -> torch.Tensor:
+            picked = torch.randint(rows, (batch,), device=DEVICE)
+            clean, steps = (
+                chunks[picked].repeat_interleave(noise_draws, 0),
+                torch.randint(100, (batch * noise_draws,), device=DEVICE),
+            )
+            noisy = 0.7 * clean + 0.7 * torch.randn_like(clean)
+            return torch.nn.functional.mse_loss(
+                forward([t.index_select(0, picked) for t in tables], states[picked], noisy, steps), clean
+            )
+
+        return optimising(model, loss, dtype, ema=True)
+
+    difference = float(np.abs(predicted - given["check.predicted"]).max() / np.abs(predicted).max())
+    return keep_fastest("tuned_twin", make, modes) | {"relative_difference": difference}
+
+
+def lerobot(modes: list[str], batch: int, training: bool) -> dict[str, Any]:
+    """LeRobot's default Diffusion Policy: a training step, or a chunk in 10 DDIM steps."""
+    sampler = {} if training else {"noise_scheduler_type": "DDIM", "num_inference_steps": 10}
+    sizes = []
+
+    def make(compile: Any, dtype: torch.dtype) -> Callable[[], Any]:
+        model = twin.diffusion.DiffusionModel(twin.diffusion_config(**sampler)).to(DEVICE).train(training)
+        sizes.append(sum(parameter.numel() for parameter in model.parameters()))
+        model.unet, model.rgb_encoder = compile(model.unet), compile(model.rgb_encoder)
+        shapes = {
+            "observation.state": (2, 10),
+            "observation.images": (2, 2, 3, 224, 224),
+            "action": (16, 7),
+            "action_is_pad": (16,),
+        }
+        inputs = {key: torch.rand(batch, *shape, device=DEVICE) for key, shape in shapes.items()}
+        if training:
+            return optimising(model, lambda: model.compute_loss(inputs), dtype, ema=False)
+        model.to(dtype)
+        return torch.inference_mode()(autocast(dtype)(lambda: model.generate_actions(inputs)))
+
+    return keep_fastest("lerobot", make, modes) | {"parameters": sizes[0]}
+
+
+if __name__ == "__main__":
+    answers, sys.stdout = sys.stdout, sys.stderr
+    for line in sys.stdin:
+        function, arguments = json.loads(line)
+        print(json.dumps(globals()[function](**arguments)), file=answers, flush=True)
