@@ -27,8 +27,20 @@ def first_episode(source, target, steps=slice(None)):
     return target
 
 
-def test_replayed_frames_are_those_that_robomimic_drew(tmp_path, convert):
-    path = first_episode(ROBOMIMIC, tmp_path / "image.hdf5")
+@pytest.fixture
+def human(samples):
+    return samples / "robomimic/robosuite_lift_raw/demo.hdf5"
+
+
+@pytest.fixture
+def path(human, tmp_path):
+    """Our robomimic file was stripped of its models, and borrows one of the same version."""
+    with h5py.File(human) as lender, h5py.File(own := first_episode(ROBOMIMIC, tmp_path / "image.hdf5"), "r+") as file:
+        file["data/demo_1"].attrs["model_file"] = lender["data/demo_1"].attrs["model_file"]
+    return own
+
+
+def test_replayed_frames_are_those_that_robomimic_drew(path, convert):
     stored, replayed = convert(path, "--no_replay"), convert(path, "--replay_size=64")
     assert (replayed.spec.environment.task, replayed.spec.actions.metres) == ("robomimic/Lift", 0.05)
     np.testing.assert_array_equal(replayed[0].actions, stored[0].actions)
@@ -40,16 +52,14 @@ def test_replayed_frames_are_those_that_robomimic_drew(tmp_path, convert):
         assert np.abs(small - frames).mean() < min(8, np.abs(small[:, ::-1] - frames).mean() / 2)
 
 
-def test_a_human_recording_is_replayed_upright_trained_on_and_evaluated(samples, tmp_path, tiny, convert):
-    path = first_episode(
-        samples / "robomimic/robosuite_lift_raw/demo.hdf5", tmp_path / "demo.hdf5", slice(-1, 250, -20)
-    )
+def test_a_human_recording_is_replayed_upright_trained_on_and_evaluated(human, tmp_path, tiny, convert):
+    path = first_episode(human, tmp_path / "demo.hdf5", slice(261, None, 20))
     dataset = convert(path, "--replay_size=96")
     episode, camera = dataset[0], dataset.spec.cameras[0]
-    # It begins with the lifted cube between the fingers, under the white hand and above the table.
-    row = {key: values[0] for key, values in episode.arrays.items()}
+    # It ends with the red cube between the fingers.
+    row = {key: values[-1] for key, values in episode.arrays.items()}
     x, y = np.round(View.of(camera, row).project(row["gripper_pose"][:3])[0]).astype(int)
-    red, green, _ = episode.frames[camera.name].decode()[0, y - 1 : y + 2, x - 1 : x + 2].mean(axis=(0, 1))
+    red, green, _ = episode.frames[camera.name].decode()[-1, y - 1 : y + 2, x - 1 : x + 2].mean(axis=(0, 1))
     assert episode.success and red > 1.5 * green
     sizes = {"data__image_size": 32, "eval__episodes": 1, "eval__max_steps": 9, "eval__videos": 0}
     assert main(["run", *tiny("gap", tmp_path / "run", data__path=path, pretrain__steps=0, **sizes)]) == 0
@@ -58,8 +68,10 @@ def test_a_human_recording_is_replayed_upright_trained_on_and_evaluated(samples,
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("joint", "other joints"), ("place", "mm from where the file has it")])
-def test_a_file_that_would_not_be_replayed_faithfully_is_refused_with_both_versions(tmp_path, refused, fault, cause):
-    with h5py.File(path := first_episode(ROBOMIMIC, tmp_path / "image.hdf5"), "r+") as file:
+def test_a_file_that_would_not_be_replayed_faithfully_is_refused_with_both_versions(
+    path, tmp_path, refused, fault, cause
+):
+    with h5py.File(path, "r+") as file:
         demo = file["data/demo_1"]
         if fault == "joint":
             demo.attrs["model_file"] = demo.attrs["model_file"].replace("cube_joint0", "hinge")
@@ -69,7 +81,7 @@ def test_a_file_that_would_not_be_replayed_faithfully_is_refused_with_both_versi
     assert cause in message and "robosuite 1.4.1" in message and "robosuite 1.5.1" in message
 
 
-def test_a_file_of_another_task_keeps_its_own_frames(tmp_path, convert, capsys):
-    with h5py.File(path := first_episode(ROBOMIMIC, tmp_path / "image.hdf5"), "r+") as file:
+def test_a_file_of_another_task_keeps_its_own_frames(path, convert, capsys):
+    with h5py.File(path, "r+") as file:
         file["data"].attrs["env_args"] = json.dumps(json.loads(file["data"].attrs["env_args"]) | {"env_name": "Door"})
     assert convert(path).spec.environment is None and "its task is Door" in "".join(capsys.readouterr())

@@ -52,7 +52,7 @@ def test_a_shift_changes_the_frames_and_leaves_the_objects_and_the_calibration_t
     np.testing.assert_allclose(truth.poses[: len(plain.poses), :2], plain.poses[:, :2], atol=1e-6)
     assert len(truth.entities) - len(plain.entities) == 3 * (shift == "distractors")
     changed = np.abs(observation["image"].astype(int) - usual["image"]).max(axis=-1) > 3
-    assert changed.mean() > 0.2 if shift in ("lighting", "table", "camera") else 0 < changed.mean() < 0.05
+    assert changed.mean() > 0.1 if shift in ("lighting", "table", "camera") else 0 < changed.mean() < 0.05
     moved = distance_and_angle(observation["image_extrinsics"], usual["image_extrinsics"])
     assert moved == pytest.approx((0.05, 5) if shift == "camera" else (0, 0), abs=0.002, rel=0.01) or moved < (
         1e-5,

@@ -30,7 +30,9 @@ def marked(text: str, cameras: list[Camera]) -> tuple[Camera, Mask]:
         raise UserError(f"adapter.regions has {text!r}. Begin it with the camera, {names}, as in image:110,92;118,95.")
     if re.fullmatch(r"[\d.,;\s]+", marks):
         try:
-            clicks = np.array([[[[x, y]]] for x, y in (click.split(",") for click in marks.strip(";").split(";"))], float)
+            clicks = np.array(
+                [[[[x, y]]] for x, y in (click.split(",") for click in marks.strip(";").split(";"))], float
+            )
         except ValueError:
             raise UserError(f"adapter.regions has {text!r}. Write the clicks as X,Y;X,Y.") from None
         pixels = np.dstack(np.meshgrid(range(camera.width), range(camera.height)))
