@@ -58,7 +58,7 @@ def main(run: Path, out: Path) -> None:
         warped.scatter(*places[:, :2].T, c=colours, **POINT | {"s": 20})
     warped.plot(*episode.arrays["pose"][:, :2].T, color="black", lw=2)
     warped.scatter(*anchors[:, :2].T, c=colours, **POINT)
-    warped.set(title="4. Warping makes new demos\n(seen from above)", xlabel="x (m)", ylabel="y (m)")
+    warped.set(title="4. Warping makes new\ndemos (from above)", xlabel="x (m)", ylabel="y (m)")
     warped.set_aspect("equal", "datalim")
     for axes in (labels, heat, close):
         axes.set_axis_off()

@@ -1,4 +1,4 @@
-"""Draws one scene under each shift, for docs/evidence.md: python benchmarks/shift_pictures.py OUT.jpg"""
+"""Draws one scene under each shift, for docs/evidence.md: python benchmarks/shift_pictures.py OUT.png"""
 
 import sys
 
@@ -24,4 +24,4 @@ if __name__ == "__main__":
                     scenes.wait()
                     axes.imshow(scenes.observations()[camera][0].copy())
                     title.set_title(shift)
-    figure.savefig(sys.argv[1], dpi=100)
+    figure.savefig(sys.argv[1], dpi=80)

@@ -20,7 +20,7 @@ TASKS = {
 }
 VERSIONS = ("1.4", "1.5")
 # All that changes the physics and is plain data. The rest of a file's settings concern its observations.
-SETTINGS = ("controller_configs", "control_freq", "gripper_types", "table_full_size", "table_friction")
+SETTINGS = ("controller_configs", "control_freq", "table_full_size", "table_friction")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,4 +75,6 @@ def obstacle(source: Source, installed: str | None) -> str | None:
         return f"its task is {details['task']}, and gap-jax replays {', '.join(TASKS)}"
     if np.ravel(details["settings"].get("robots", "Panda")).tolist() != ["Panda"]:
         return f"its robot is {details['settings']['robots']}, and gap-jax replays one Panda"
+    if np.ravel(gripper := details["settings"].get("gripper_types", "default"))[0] not in ("default", "PandaGripper"):
+        return f"its gripper is {gripper}, and gap-jax replays the Panda's own"
     return None if installed else 'robosuite is not installed (pip install ".[robosuite]" in a checkout of gap_jax)'

@@ -18,7 +18,7 @@ from gap_jax.sim import shifts
 
 SHIPPED = Path(__file__).parent / "configs"
 MAX_SEED = 2**31 - 1
-PATHS = ("data.path", "proxy.path", "backbone.name")
+PATHS = ("data.path", "proxy.path", "backbone.name", "affordance.path")
 # Runs that differ only in these train in one program.
 PACKED = ("seed", "train.learning_rate", "train.weight_decay", "heatmaps.learning_rate", "closeups.learning_rate")
 WORDS = ("adapter.prompts", "adapter.regions")  # every other tuple has numbers

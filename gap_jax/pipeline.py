@@ -15,7 +15,9 @@ from data_pipelines.progress import say
 from gap_jax import hosts, run_folder, sources
 from gap_jax.config import check_values, to_json
 from gap_jax.evaluation.protocol import Protocol, require_simulator
+from gap_jax.sim import shifts
 from gap_jax.sim.environment import describe
+from gap_jax.sim.play import Setup
 from gap_jax.sim.scenes import Simulators
 from gap_jax.sim.workers import simulator_workers
 
@@ -67,6 +69,10 @@ def check_scenes(config: Any, dataset: Any, array_keys: list[str], evaluating: b
             with simulator_workers(1, environment.simulator) as worker:
                 live, _ = worker.submit(describe, environment).result()
             Protocol.of(config).compare_environments(dataset.spec, live, array_keys)
+        if evaluating and config.eval.shift != shifts.NONE:  # not every task can take every shift
+            with Simulators() as simulators, simulators.scenes(environment, 1) as scenes:
+                scenes.start({0: config.eval.first_seed}, Setup(config.eval.shift))
+                scenes.wait()
 
 
 def learn(runs: list[Run], last_stage: str) -> tuple[Path, dict[str, UserError]]:

@@ -129,11 +129,13 @@ class Policy:
         """The keypoints or anchors in each camera's pixels, NaN where there are none. Leaves the episode as it is."""
         return {camera: np.asarray(points.pixels) for camera, points in self.points(observation)[0].items()}
 
-    def points(self, observation: Mapping[str, Any]) -> tuple[dict[str, Points], dict[str, PackedFeatures]]:
-        """With what else the method knows of them, and the backbone's features, each by camera."""
+    def points(
+        self, observation: Mapping[str, Any], with_features: bool = False
+    ) -> tuple[dict[str, Points], dict[str, PackedFeatures]]:
+        """With what else the method knows of them, and if asked the backbone's features, each by camera."""
         checked = self.checked_observation(observation)
         checked |= self._watcher(self._watched, checked, False)[1] if self._watcher else {}
-        return jax.device_get(self._program.points(self._weights, self._memory, checked))
+        return jax.device_get(self._program.points(self._weights, self._memory, checked, with_features))
 
     def checked(self, key: str, value: Any) -> np.ndarray:
         (shape, dtype), value, in_time = self.inputs[key], np.asarray(value), key in self.history_keys

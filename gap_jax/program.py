@@ -11,7 +11,6 @@ from ml_collections import ConfigDict
 
 from data_pipelines.episode import DatasetSpec
 from data_pipelines.records import flatten, nest
-from gap_jax.adapters.grouping import Points
 from gap_jax.backbones.backbone import Backbone, encode
 from gap_jax.config import PACKED
 from gap_jax.methods.base import Observation, history_of, make_method
@@ -33,7 +32,7 @@ ONLY_IN_TRAINING = (
 class Program:
     def __init__(self, config: Any, spec: DatasetSpec):
         self.spec, self.method, self.backbone = spec, make_method(config, spec), Backbone(**config.backbone)
-        self.act, self.points = jax.jit(self._act), jax.jit(self._points)
+        self.act, self.points = jax.jit(self._act), jax.jit(self._points, static_argnums=3)
 
     def with_histories(self, observation: Observation) -> Observation:
         """A method finds the present under each key, as it does in training."""
@@ -70,10 +69,12 @@ class Program:
             lambda row: jax.lax.cond(row[0], act, rest, *row[1:]), (asked, memories, observations, counters)
         )
 
-    def _points(self, weights: Any, memory: Any, observation: Observation) -> tuple[dict[str, Points], Any]:
+    def _points(self, weights: Any, memory: Any, observation: Observation, with_features: bool) -> tuple[Any, Any]:
+        """A method that does not need the backbone for its points runs it only `with_features`."""
         backbone_params, params, constants = weights
         features = self.features(backbone_params, observation := self.with_histories(observation))
-        return self.method.points(params, constants, memory, observation, lambda: features), features
+        points = self.method.points(params, constants, memory, observation, lambda: features)
+        return points, features if with_features else {}
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,7 +1,6 @@
 """Finds, records, replays or converts the demonstrations and the proxy that a config asks for."""
 
 import dataclasses
-from operator import attrgetter
 from typing import Any
 
 from data_pipelines import buckets, conversion, maniskill_h5, rlds, robosuite_h5, storage
@@ -9,6 +8,7 @@ from data_pipelines.episode import TRAIN, VALIDATION
 from data_pipelines.errors import UserError
 from data_pipelines.options import Options
 from data_pipelines.readers import detection, maniskill, own, robomimic
+from data_pipelines.records import flatten
 from gap_jax.config import PATHS, located
 from gap_jax.convert import Replay, convert
 from gap_jax.sim import recording
@@ -51,7 +51,7 @@ def usable(entry: rlds.Entry) -> bool:
 def resolve(config: Any) -> str | None:
     """Completes the config from the data, checks what needs no simulator, and returns a hash of the data."""
     data = config.data
-    config.update_from_flattened_dict({field: located(field, attrgetter(field)(config)) for field in PATHS})
+    config.update_from_flattened_dict({f: located(f, path) for f, path in flatten(config.to_dict()) if f in PATHS})
     if not data.path:
         config.task = config.task or DEFAULT_TASK
         data.control_mode = spec_for(config.task, data.control_mode, data.image_size).control_mode

@@ -81,7 +81,9 @@ def train(
         }
         for stage in [*shared, POLICY]:
             if healthy := [learner for learner in learners if learner.name not in failures]:
-                members = [member(learner, stage, logs.get(learner.name, print)) for learner in healthy]
+                members = [
+                    member(learner, stage, logs.get(learner.name, lambda stage, row: None)) for learner in healthy
+                ]
                 for learner, outcome in zip(healthy, fit_together(f"Training the {stage}", members), strict=True):
                     if isinstance(outcome, UserError):
                         failures[learner.name] = outcome

@@ -18,7 +18,7 @@ def lerobot_diffusion() -> Any:
 
     sys.modules["lerobot.policies"] = package = types.ModuleType("lerobot.policies")
     package.__path__ = [f"{importlib.util.find_spec('lerobot').submodule_search_locations[0]}/policies"]
-    for unused in ("configs.train", "datasets.utils", "processor", "utils.utils"):
+    for unused in ("configs.train", "datasets.utils", "processor", "utils.utils", "utils.io_utils"):
         sys.modules[f"lerobot.{unused}"] = MagicMock()
     return importlib.import_module("lerobot.policies.diffusion.modeling_diffusion")
 

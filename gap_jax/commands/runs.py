@@ -133,7 +133,7 @@ def report(arguments: argparse.Namespace) -> None:
     from gap_jax.sweeps.plan import PLAN
 
     if (arguments.folder / PLAN).exists():
-        print(write_sweep_report(arguments.folder))
+        print(write_sweep_report(arguments.folder)[0])
         return
     with buckets.working_copy(arguments.folder) as local:
         print(arguments.folder / write_report(local).name)

@@ -42,13 +42,8 @@ def sweep(arguments: argparse.Namespace) -> int:
         signal.signal(signal.SIGTERM, earlier)
     from gap_jax.reports.sweep_report import write_sweep_report
 
-    report = write_sweep_report(folder)
-    print(
-        (folder / "results.md").read_bytes().decode().partition("## Failed runs")[0],
-        state.describe(found),
-        report,
-        sep="\n",
-    )
+    report, scores = write_sweep_report(folder)
+    print(scores, state.describe(found), report, sep="\n")
     return int(any(run.status != state.DONE for run in found))
 
 

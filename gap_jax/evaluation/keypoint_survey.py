@@ -27,7 +27,7 @@ class KeypointSurvey:
 
     def see(self, shot: Shot) -> None:
         assert shot.truth is not None
-        points, features = shot.policy.points(shot.observation)
+        points, features = shot.policy.points(shot.observation, with_features=bool(self.finders))
         for camera in shot.policy.spec.cameras:
             for stage, finder in self.finders.items():
                 found = finder.points(features[camera.name][None], camera.mount, (camera.width, camera.height))

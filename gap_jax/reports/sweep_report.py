@@ -106,7 +106,8 @@ def success_plots(cells: list[Cell]) -> list[str]:
     return [success_plot(*key, lines) for key, lines in list(plots.items())[:MAX_PLOTS]]
 
 
-def write_sweep_report(sweep: Path) -> Path:
+def write_sweep_report(sweep: Path) -> tuple[Path, str]:
+    """The page's path, and the scores for a terminal."""
     plan = Plan.read(sweep)
     scored = [Scored.read(found) for found in state.states(sweep, plan)]
     cells = cells_of(plan, scored)
@@ -114,6 +115,7 @@ def write_sweep_report(sweep: Path) -> Path:
     for cell in cells:
         by_metric[ERROR if any(ERROR in run.results for run in cell.runs) else SUCCESS].append(cell)
     tables = [*(summary_table(group, metric) for metric, group in by_metric.items()), difference_table(cells)]
+    scores = "\n".join(table.markdown() for table in tables if table.rows)
     simulated = [cell for cell in cells if cell.metric == SUCCESS]
     tables.append(shift_table(simulated))
     tables += evidence_tables([(words(cell.labels), [run.results for run in cell.runs]) for cell in simulated])
@@ -129,4 +131,4 @@ def write_sweep_report(sweep: Path) -> Path:
     ]
     for name, content in zip(FILES, contents, strict=True):
         storage.write_bytes(sweep / name, content.encode())
-    return sweep / FILES[-1]
+    return sweep / FILES[-1], scores

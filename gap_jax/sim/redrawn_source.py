@@ -1,7 +1,6 @@
 """Gives a robomimic or robosuite source frames, calibration and an environment, drawn from its states."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ from data_pipelines.readers.own import from_episode
 from data_pipelines.robosuite_h5 import StateFile
 from gap_jax.sim.environment import describe, open_environment
 from gap_jax.sim.recording import replay_spec, worker_count
+from gap_jax.sim.replayed_source import as_replayed
 from gap_jax.sim.workers import simulator_workers
 
 
@@ -36,14 +36,4 @@ def redrawn(source: Source, image_size: int) -> Iterator[Source]:
             kept = {name: getattr(stored, name) for name in ("language", "rewards", "split")}
             return from_episode(episode, **kept, findings={"replay_succeeds": succeeds})
 
-        assert live.environment is not None
-        yield Source.of(
-            source.format,
-            file.path,
-            file.episodes,
-            read,
-            defaults={"control_mode": spec.control_mode, "rate": live.environment.control_hz},
-            spec=live,
-            details=source.details | {"replayed_in": dataclasses.asdict(live.environment)},
-            notes=["The stored observations were replaced by replayed ones."] * (source.format == "robomimic"),
-        )
+        yield as_replayed(source, file.episodes, read, live, replaced=source.format == "robomimic")

@@ -2,11 +2,11 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from data_pipelines import maniskill_h5
-from data_pipelines.episode import EnvironmentSpec, Episode
+from data_pipelines.episode import DatasetSpec, EnvironmentSpec, Episode
 from data_pipelines.errors import Damaged, UserError
 from data_pipelines.readers.base import RawEpisode, Source
 from data_pipelines.readers.own import from_episode
@@ -28,6 +28,22 @@ def play(
         return converted, True
     episode = playback.from_states(environment, file, number) if frames else None
     return episode, playback.actions_succeed(environment, file, number)
+
+
+def as_replayed(
+    source: Source, names: list[str], read: Callable[[int], RawEpisode], live: DatasetSpec, replaced: bool
+) -> Source:
+    assert source.path is not None and live.environment is not None
+    return Source.of(
+        source.format,
+        source.path,
+        names,
+        read,
+        defaults={"control_mode": live.environment.control_mode, "rate": live.environment.control_hz},
+        spec=live,
+        details=source.details | {"replayed_in": dataclasses.asdict(live.environment)},
+        notes=["The stored observations were replaced by replayed ones."] * replaced,
+    )
 
 
 @contextlib.contextmanager
@@ -57,15 +73,5 @@ def replayed(source: Source, image_size: int, control_mode: str | None) -> Itera
             rewards = stored.rewards if spec.control_mode == recorded_mode else None
             return from_episode(episode, rewards=rewards, findings=findings)
 
-        assert live.environment is not None
-        yield Source.of(
-            source.format,
-            source.path,
-            file.names,
-            read,
-            defaults={"control_mode": spec.control_mode, "rate": live.environment.control_hz},
-            spec=live if frames else source.spec,
-            details=source.details | {"replayed_in": dataclasses.asdict(live.environment)},
-            notes=["The stored observations were replaced by replayed ones."]
-            * (frames and source.details["stored"]["observations"]),
-        )
+        redone = as_replayed(source, file.names, read, live, frames and source.details["stored"]["observations"])
+        yield redone if frames else dataclasses.replace(redone, spec=source.spec)

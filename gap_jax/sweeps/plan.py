@@ -123,7 +123,7 @@ def make_plan(default_config: str, overrides: list[str], grids: list[Grid], eval
             choices = [[typed(base, field, value) for value in values] for field, values in axes.items()]
             for values in itertools.product(*choices):
                 fields = defaults | dict(zip(axes, values, strict=True))
-                fields |= {field: located(field, fields[field]) for field in configs.PATHS}
+                fields |= {field: located(field, fields[field]) for field in configs.PATHS if field in fields}
                 run = runs.setdefault(name := name_of(fields), Planned(name, fields))
                 configs.check_values({"seed": fields["seed"]})
                 if (others := repr(fields | {"seed": 0})) not in checked:

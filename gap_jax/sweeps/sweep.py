@@ -13,18 +13,19 @@ from gap_jax.sweeps.plan import PLAN, Plan
 FILES = ("results.csv", "results.md", "results.tex", "report.html")
 
 
-def pending_jobs(sweep: Path, plan: Plan, launcher: Launcher, pack: int) -> list[Job]:
+def require_launchable(sweep: Path, plan: Plan, launcher: Launcher) -> None:
     if not (sweep / PLAN).exists() and (
         taken := [name for name in (run_folder.CONFIG, *FILES) if (sweep / name).exists()]
     ):
         raise UserError(f"{sweep} holds {taken[0]} but is not a sweep. Use another --workdir.")
     launcher.check(sweep, plan)
-    return make_jobs(sweep, state.states(sweep, plan), plan.evaluated, pack, launcher.workers)
 
 
 def dry_run(sweep: Path, plan: Plan, launcher: Launcher, pack: int) -> str:
-    lines, jobs = [], pending_jobs(sweep, plan, launcher, pack)
-    for found in state.states(sweep, plan):
+    require_launchable(sweep, plan, launcher)
+    lines, states = [], state.states(sweep, plan)
+    jobs = make_jobs(sweep, states, plan.evaluated, pack, launcher.workers)
+    for found in states:
         values = " ".join(f"{axis}={found.run.fields.get(axis)}" for axis in plan.axes)
         lines.append(f"{found.status:8}{found.run.name}  {values}")
     return "\n".join([*lines, *launcher.describe(jobs), f"{len(plan.runs)} runs, {len(jobs)} jobs"])
@@ -41,14 +42,14 @@ def blame_the_silent(sweep: Path, plan: Plan, jobs: list[Job], launcher: Launche
 
 
 def run_sweep(sweep: Path, plan: Plan, launcher: Launcher, pack: int) -> list[state.State]:
-    pending_jobs(sweep, plan, launcher, pack)  # its refusals come before anything is written
+    require_launchable(sweep, plan, launcher)
     with run_folder.exclusive(local_files(sweep)):
         launcher.wait_for_earlier_jobs(sweep)
         plan.write(sweep)
-        for found in state.states(sweep, plan):
+        for found in (states := state.states(sweep, plan)):
             if found.failure:
                 state.failure_path(sweep, found.run.name).unlink()
-        if jobs := pending_jobs(sweep, plan, launcher, pack):
+        if jobs := make_jobs(sweep, states, plan.evaluated, pack, launcher.workers):
             say(f"{len(plan.runs)} runs, {len(jobs)} jobs. `gap-jax status {sweep}` shows their progress.")
             launcher.run(jobs)
             blame_the_silent(sweep, plan, jobs, launcher)
