@@ -1,4 +1,4 @@
-"""Draws what two prompts select on PullCubeTool's tool, which the head has never seen: OUT.png"""
+"""Draws what two prompts select on PullCubeTool's tool: python benchmarks/prompt_pictures.py OUT.png"""
 
 import sys
 

@@ -23,7 +23,7 @@ def get_config(variant: str = "") -> ConfigDict:
         "text_encoder": "sentence-transformers/all-MiniLM-L6-v2",
         "path": placeholder(str),
         "episodes": 60,
-        "steps": 2000,
+        "steps": 4000,
         "batch_size": 16,
         "learning_rate": 3e-3,
     }

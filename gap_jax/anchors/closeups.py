@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, UInt8
 from gap_jax.geometry import View, transform
 from gap_jax.layers import Conv, Pointwise
 
+Planes = list[Float[Array, "size size"]]  # one for each channel: XLA's CPU code is slow along a short last axis
 SIZE = 32
 CENTRE_REACH, EDGE_REACH = 0.055, 0.075  # metres; samples are dense in the middle and thin out for context
 HARMONICS = np.array([1, 2, 4])  # an object that looks the same after a half or a quarter turn still shows the higher
@@ -67,7 +68,7 @@ def normalised(vector: Float[Array, "3"]) -> Float[Array, "3"]:
 
 
 def close_up(
-    image: UInt8[Array, "height width 3"], view: View, gaze: Gaze, restyle: Callable[[Array], Array] = lambda x: x
+    image: UInt8[Array, "height width 3"], view: View, gaze: Gaze, restyle: Callable[[Planes], Planes] = lambda x: x
 ) -> Float[Array, "size size channels"]:
     """Colours in [0, 1], and a last channel that is 1 inside the image. All are 0 outside.
 
@@ -76,14 +77,12 @@ def close_up(
     pixels, inside = view.project(gaze.to_space(jnp.asarray(sample_offsets())))
     height, width, _ = image.shape
     corner = jnp.floor(pixels).clip(0, np.array([width - 2, height - 2]))
-    x, y = jnp.split((pixels - corner).clip(0, 1), 2, axis=-1)
+    x, y = jnp.unstack((pixels - corner).clip(0, 1), axis=-1)
     first = (corner[..., 1] * width + corner[..., 0]).astype(jnp.int32)
-    a, b, c, d = (
-        restyle(image.reshape(-1, 3).at[first + step].get(mode="promise_in_bounds") / 255)
-        for step in (0, 1, width, width + 1)
-    )
-    colours = (1 - y) * ((1 - x) * a + x * b) + y * ((1 - x) * c + x * d)
-    return jnp.concatenate([colours, jnp.ones_like(x)], axis=-1) * inside[..., None]
+    taps = (image.reshape(-1, 3).at[first + step].get(mode="promise_in_bounds") for step in (0, 1, width, width + 1))
+    corners = [restyle([plane / 255 for plane in jnp.unstack(tap, axis=-1)]) for tap in taps]
+    planes = [(1 - y) * ((1 - x) * a + x * b) + y * ((1 - x) * c + x * d) for a, b, c, d in zip(*corners, strict=True)]
+    return jnp.stack([plane * inside for plane in [*planes, jnp.ones_like(x)]], axis=-1)
 
 
 class Sighting(NamedTuple):

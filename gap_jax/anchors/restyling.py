@@ -4,6 +4,7 @@ No masks are needed. The table is whatever has the usual colour of the region in
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -11,10 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from gap_jax.anchors.closeups import SIZE, sample_offsets
+from gap_jax.anchors.closeups import SIZE, Planes, sample_offsets
 from gap_jax.looks import TRAINING
 
-Picture = Float[Array, "size size 3"]
 OTHER_TABLE_SHARE, OTHER_OBJECTS_SHARE = 0.6, 0.2
 SAME_TINT = 0.07  # of each channel's share of a colour, within which it may be the table's
 BRIGHTNESS = (0.35, 1.8)
@@ -29,25 +29,27 @@ def colour(key: Array, saturation: tuple[float, float], value: tuple[float, floa
     return bright * (1 - saturated + saturated * jax.random.choice(hue_key, HUES))
 
 
-def cloth(key: Array) -> Picture:
+def cloth(key: Array) -> Planes:
     """Two colours in blotches, with edges from soft to hard."""
     first_key, second_key, wave_key, key = jax.random.split(key, 4)
     first, second = (colour(own, (0, 0.75), (0.25, 1)) for own in (first_key, second_key))
     contrast, hardness, fineness = jax.random.uniform(key, (3,))
     waves = jax.random.normal(wave_key, (3, 3)) * jnp.array([120 * fineness**2, 120 * fineness**2, 9])
-    phases = (sample_offsets()[..., None, :] * waves[:, :2]).sum(-1) + waves[:, 2]
-    heights = (jnp.abs(phases % 2 - 1) - 0.5).sum(-1, keepdims=True)
-    return first + contrast * (0.5 + (1 + 8 * hardness) * heights).clip(0, 1) * (second - first)
+    x, y = np.moveaxis(sample_offsets(), -1, 0)
+    phases = [x * wave[0] + y * wave[1] + wave[2] for wave in waves]
+    heights = sum(jnp.abs(phase - 2 * jnp.floor(phase / 2) - 1) - 0.5 for phase in phases)
+    blend = contrast * (0.5 + (1 + 8 * hardness) * heights).clip(0, 1)
+    return [a + blend * (b - a) for a, b in zip(first, second, strict=True)]
 
 
-def is_table(colours: Float[Array, "3 ..."], table: Float[Array, "3"]) -> Array:
-    total = colours[0] + colours[1] + colours[2] + 1e-3
-    tint = sum(jnp.abs(colours[n] - total * table[n] / table.sum()) for n in range(3))
+def is_table(colours: Planes, table: Float[Array, "3"]) -> Array:
+    total = sum(colours) + 1e-3
+    tint = sum(jnp.abs(plane - total * share) for plane, share in zip(colours, table / table.sum(), strict=True))
     return (tint < 2 * SAME_TINT * total) & (total > 0.3 * table.sum())
 
 
 class Style(NamedTuple):
-    restyle: Callable[[Picture], Float[Array, "size size 4"]]  # colours, and how far an object's was changed
+    restyle: Callable[[Planes], Planes]  # adds a plane: how far an object's colour was changed
     light: Float[Array, "size size 4"]  # to multiply by
 
 
@@ -56,14 +58,15 @@ def draw_style(key: Array, table: Float[Array, "3"]) -> Style:
     table_luck, object_luck, brightness, context = jax.random.uniform(key, (4,))
     other_table, hue = cloth(cloth_key), jax.random.choice(hue_key, HUES)
 
-    def restyle(colours: Picture) -> Float[Array, "size size 4"]:
-        on_table = is_table(jnp.unstack(colours, axis=-1), table)[..., None]  # type: ignore[arg-type]
-        low, high = colours.min(-1, keepdims=True), colours.max(-1, keepdims=True)
-        objects = jnp.where((object_luck < OTHER_OBJECTS_SHARE) & ~on_table, low + (high - low) * hue, colours)
-        changed = jnp.abs(objects - colours).max(-1, keepdims=True)
-        return jnp.concatenate(
-            [jnp.where(on_table & (table_luck < OTHER_TABLE_SHARE), other_table, objects), changed], -1
+    def restyle(colours: Planes) -> Planes:
+        on_table, low, high = is_table(colours, table), reduce(jnp.minimum, colours), reduce(jnp.maximum, colours)
+        repainted, covered = (
+            (object_luck < OTHER_OBJECTS_SHARE) & ~on_table,
+            on_table & (table_luck < OTHER_TABLE_SHARE),
         )
+        objects = [jnp.where(repainted, low + (high - low) * hue[n], plane) for n, plane in enumerate(colours)]
+        changed = reduce(jnp.maximum, [jnp.abs(new - old) for new, old in zip(objects, colours, strict=True)])
+        return [*(jnp.where(covered, *pair) for pair in zip(other_table, objects, strict=True)), changed]
 
     tint = colour(tint_key, (0, 0.3), (1, 1))
     light = BRIGHTNESS[0] * (BRIGHTNESS[1] / BRIGHTNESS[0]) ** brightness * tint / tint.mean()
@@ -73,6 +76,6 @@ def draw_style(key: Array, table: Float[Array, "3"]) -> Style:
 
 
 def change_near(changed: Float[Array, "size size"], offsets: Float[Array, "anchors 2"]) -> Float[Array, " anchors"]:
-    distances = ((sample_offsets().reshape(SIZE**2, 1, 2) - offsets) ** 2).sum(-1)
-    weights = jnp.maximum(0, 1 - distances / (2 * OBJECT_REACH) ** 2)
-    return changed.ravel() @ weights / (weights.sum(0) + 1e-3)
+    x, y = sample_offsets().reshape(SIZE**2, 2).T
+    weights = jnp.maximum(0, 1 - ((x - offsets[:, :1]) ** 2 + (y - offsets[:, 1:]) ** 2) / (2 * OBJECT_REACH) ** 2)
+    return (weights * changed.ravel()).sum(-1) / (weights.sum(-1) + 1e-3)

@@ -28,7 +28,7 @@ PROXY_SCENES: dict[str, tuple[str, dict[str, Any]]] = {
     "other_table": (PROXY_TASK, {"bare_table_share": 0.0}),
     "robomimic": ("robomimic/Lift", {}),
 }
-PARTS_TASK, PARTS_VERSION = "GapParts-v1", 1
+PARTS_TASK, PARTS_VERSION = "GapParts-v1", 2
 PROXY_ENTITIES = ["gripper", "object"]
 SHARD = "episode.tfrecord"
 EPISODES_WORTH_A_WORKER = 5

@@ -30,9 +30,11 @@ def paint(actor: Any, colour: Any) -> None:
 class PartsScene(ProxyTable):
     def build_objects(self) -> None:
         rng, away = self.rng, sapien.Pose([*OUT_OF_SIGHT, 0])
-        length, width, head_length, head_width = rng.uniform([0.06, 0.008, 0.012, 0.03], [0.15, 0.018, 0.025, 0.06])
+        length, width, height = rng.uniform([0.06, 0.008, 0.01], [0.16, 0.03, 0.028])
+        head_length, head_width = rng.uniform([0.012, 1.6 * width], [0.03, 0.075])
         self.head_pose = sapien.Pose([length + head_length, rng.choice([-1, 0, 1]) * (head_width - width), 0])
-        sizes = {"handle": [length, width, 0.012], "head": [head_length, head_width, 0.015]}
+        sizes = {"handle": [length, width, height], "head": [head_length, head_width, height]}
+        self.height = height
         self.parts = {
             name: build_shape(self.scene, name, "box", half, [0] * 3, away, False) for name, half in sizes.items()
         }
@@ -46,11 +48,11 @@ class PartsScene(ProxyTable):
             room = np.linalg.norm(places[:, None] - [OUT_OF_SIGHT, *taken], axis=-1).min(axis=1).clip(max=0.07)
             return places[room.argmax()] if rng.random() < 0.7 else OUT_OF_SIGHT
 
-        tool = turned([*free_place(0.2), 0.015], rng.uniform(0, 2 * np.pi))
+        tool = turned([*free_place(0.25), self.height], rng.uniform(0, 2 * np.pi))
         taken += [(tool * sapien.Pose(self.head_pose.p * share)).p[:2] for share in np.linspace(-1, 1, 5)]
         self.parts["handle"].set_pose(tool)
         self.parts["head"].set_pose(tool * self.head_pose)
-        colours = [TRAINING.colour(rng, (0, 1), (0.2, 1)) for _ in range(2)]
+        colours = [TRAINING.colour(rng, (rng.choice([0, 0.9]), 1), (0.2, 1)) for _ in range(2)]
         paint(self.parts["handle"], colours[0])
         paint(self.parts["head"], colours[rng.integers(2)])
         held = rng.choice([*SMALL, *[""] * 5])
