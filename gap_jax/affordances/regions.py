@@ -18,7 +18,7 @@ from gap_jax.backbones.backbone import PackedFeatures, unpack
 
 Mask = Bool[np.ndarray, "height width"]
 CLICK_RADIUS = 1 / 32  # of the image's width
-LEAST_LOGIT = 1.5  # the head's training favours the inside of small regions
+PEAK_SHARE = 0.2  # of the highest logit, below which a region ends: those that the head is sure of come out too large
 RIDGE = 0.05  # of the features' squared length
 
 
@@ -72,7 +72,8 @@ def region_scores(selector: dict[str, Any], features: PackedFeatures) -> Float[A
     """Above 0 inside. `selector` has `probes`, or a `head` and its `texts`."""
     if "probes" in selector:
         return jnp.einsum("xyc,rc->rxy", unpack(features).astype(jnp.float32), selector["probes"]) - 0.4
-    return jnp.asarray(AffordanceHead().apply(selector["head"], features[None], selector["texts"]))[0] - LEAST_LOGIT
+    logits = jnp.asarray(AffordanceHead().apply(selector["head"], features[None], selector["texts"]))[0]
+    return logits - PEAK_SHARE * logits.max(axis=(1, 2), keepdims=True).clip(min=0)
 
 
 def find_regions(selector: dict[str, Any], features: PackedFeatures, camera: Camera) -> list[Mask]:
