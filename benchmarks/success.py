@@ -1,4 +1,4 @@
-"""Runs the experiments behind docs/results.md, and prints its tables from the runs' episode records.
+"""Runs gap3d's other tasks and its ablation for docs/results.md, and prints their tables.
 
     python benchmarks/success.py DEMOS [--only REGEX] [--jobs N] [--tables_only] [--config.FIELD=VALUE ...]
 
@@ -38,12 +38,11 @@ def ablation(without: str, overrides: str = "", config: str = "gap3d") -> Cell:
 
 
 MAIN = [
-    *(Cell("gap3d", "StackCube", demos, 3) for demos in (5, 10, 30)),
+    Cell("gap3d", "StackCube", 5, 3),
     Cell("gap3d", "PickCube", 10, 2),
     Cell("gap3d", "PushCube", 10, 2),
     Cell("gap3d", "StackPyramid", 20, 2),
     Cell("gap3d", "PegInsertionSide", 40, 2),
-    Cell("gap", "StackCube", 30, 3),
 ]
 ABLATIONS = [
     ablation("nothing"),

@@ -101,7 +101,7 @@ class Mapping:
         return camera
 
     def action_spec(self, size: int) -> ActionSpec:
-        if self.roles.get(ACTION) != self.source.roles.get(ACTION) and ACTION in self.source.roles:
+        if self.roles.get(ACTION, ACTION) != self.source.roles.get(ACTION, ACTION):
             # Other columns, or the same in another order, do not mean what the source says that its actions mean.
             mode, scale = self.given.get("control_mode"), self.given.get("action_scale")
             own = dataclasses.replace(self.options, control_mode=mode, action_scale=scale)

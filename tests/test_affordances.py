@@ -9,7 +9,9 @@ from test_backbone import photographs
 
 from data_pipelines.errors import UserError
 from gap_jax.affordances import matching, regions, text, tracking
+from gap_jax.affordances.following import TRACKED
 from gap_jax.affordances.gate import GatedEncoder
+from gap_jax.affordances.recovery import Recovery
 from gap_jax.backbones.backbone import pack
 
 CAMERA = toy.CAMERAS[0]
@@ -84,3 +86,24 @@ def test_hidden_points_have_no_weight_and_no_effect_and_without_the_gate_the_res
     summary, weights = apply(params, points, visible)
     np.testing.assert_array_equal(weights, visible / 4)
     np.testing.assert_array_equal(apply(params, points.at[0, 1].add(9), visible)[0], summary)
+
+
+@pytest.mark.parametrize("holding", [False, True])
+def test_a_displaced_gripper_sees_what_it_would_see_there_and_comes_back(holding):
+    gripper, place = np.array([0.6, 0, 0.1]), np.array([0.6, 0, 0.1] if holding else [0.63, 0.02, 0.02])
+
+    def row(offset):
+        views = [toy.looking_down([0.6, 0.1, 0.5]), toy.looking_down(gripper + offset + np.array([0, 0, 0.1]), 0.4)]
+        seen = {TRACKED: np.array([toy.project(view, place + holding * offset, toy.SIZE) for view in views])}
+        for camera, view in zip(toy.CAMERAS, views, strict=True):
+            seen |= {camera.extrinsics: view, camera.intrinsics: toy.intrinsics(toy.SIZE)}
+        return seen | {"gripper_pose": np.r_[gripper + offset, 0, 1, 0, 0]}
+
+    recovery = Recovery(toy.CAMERAS, np.arange(2), np.ones(2, bool), toy.ACTIONS, 0.01, 0.05, 0.02)
+    given = row(np.zeros(3)) | {"slack": 1.0, "holding": holding, "actions": np.zeros((16, 7))}
+    displaced = jax.jit(recovery.displace)(jax.random.key(1), given)
+    offset = np.array(displaced["gripper_pose"][:3]) - gripper
+    assert np.linalg.norm(offset) > 0.002
+    for key, expected in row(offset).items():
+        np.testing.assert_allclose(displaced[key], expected, atol=1e-4, err_msg=key)
+    np.testing.assert_allclose(0.05 * np.sum(displaced["actions"], axis=0)[:3], -offset, atol=1e-6)

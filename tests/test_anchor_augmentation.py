@@ -6,7 +6,7 @@ import toy
 
 from data_pipelines import rlds
 from gap_jax import heading
-from gap_jax.anchors import conditioning, warping
+from gap_jax.anchors import conditioning, restyling, warping
 from gap_jax.anchors.demonstrations import Demonstrations
 from gap_jax.configs.gap3d import get_config
 
@@ -61,3 +61,17 @@ def test_fingers_that_closed_on_nothing_open_rise_and_return_to_the_grasp(rows):
     assert np.all(rows["actions"][empty, :, 6] == 1) and np.all(rows["next_phases"][empty] == 0)
     height_above_grasp = motion(rows["actions"][empty]).sum(1)[:, 2] - rows["anchors"][empty, 0, 2]
     assert height_above_grasp.min() > 0.07
+
+
+def test_restyling_repaints_the_table_or_else_objects_and_says_when_it_changed_an_object():
+    table, red = np.float32([0.7, 0.45, 0.28]), np.float32([0.6, 0, 0])
+    picture = np.where(np.arange(32)[:, None, None] < 16, 0.8 * table, red) * np.ones((32, 32, 1), np.float32)
+
+    def restyled(key):
+        return jax.numpy.stack(restyling.draw_style(key, table).restyle(list(np.moveaxis(picture, -1, 0))), axis=-1)
+
+    styled = np.asarray(jax.jit(jax.vmap(restyled))(jax.random.split(jax.random.key(0), 400)))
+    change = np.abs(styled[..., :3] - picture).max(axis=-1)
+    assert (change[:, 0, 0] > 0).mean() == pytest.approx(0.6, abs=0.07) and not styled[:, :16, :, 3].any()
+    assert (change[:, -1, 0] > 0).mean() == pytest.approx(0.2, abs=0.07)
+    np.testing.assert_allclose(styled[:, 16:, :, 3], change[:, 16:], atol=1e-6)

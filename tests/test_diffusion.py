@@ -9,7 +9,7 @@ import torch
 
 from data_pipelines.table import Column
 from gap_jax.heads.diffusion import Diffusion, signal_shares
-from gap_jax.layers import Conv, Upsample, mish, project_frozen
+from gap_jax.layers import Conv, Upsample, mish, project
 from gap_jax.normalisation import denormalise, fit_range, normalise
 from gap_jax.training.loop import Member, fit
 from gap_jax.training.step import Objective, Settings
@@ -102,6 +102,17 @@ def test_flat_dimensions_are_named_stay_bounded_and_come_back(capsys):
 def test_the_gradient_through_frozen_features_is_the_plain_one_to_bfloat16():
     features, kernel = jax.random.normal(KEY, (300, 6), jnp.bfloat16), jax.random.normal(KEY, (6, 4))
     ours, plain = (
-        jax.grad(lambda kernel, f=f: (f(features, kernel) ** 2).mean())(kernel) for f in (project_frozen, jnp.matmul)
+        jax.grad(lambda kernel, f=f: (f(features, kernel) ** 2).mean())(kernel)
+        for f in (lambda x, k: project(x, k, "bfloat16"), jnp.matmul)
     )
     np.testing.assert_allclose(ours, plain, atol=0.01)
+
+
+def test_a_projections_own_gradients_are_those_of_a_matrix_product():
+    inputs = jax.random.normal(KEY, (30, 6)), jax.random.normal(KEY, (6, 4))
+    ours, plain = (
+        jax.jit(jax.grad(lambda x, k, f=f: (f(x, k) ** 3).mean(), (0, 1)))(*inputs)
+        for f in (lambda x, k: project(x, k, "float32"), jnp.matmul)
+    )
+    for own, expected in zip(ours, plain, strict=True):
+        np.testing.assert_allclose(own, expected, rtol=1e-4, atol=1e-5)

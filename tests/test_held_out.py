@@ -1,5 +1,7 @@
 """Training and scoring on data that has no simulator."""
 
+import types
+
 import numpy as np
 import pytest
 from test_conversion import episode, write
@@ -36,12 +38,15 @@ def test_a_policy_that_knows_the_actions_has_no_error():
 
     class Oracle:
         metadata = {"execute_steps": 4}  # noqa: RUF012
+        inputs, history_keys, history_steps = ("step", "past"), ("past",), 4
+        method = types.SimpleNamespace(array_keys=inputs)
         fork, reset = lambda self: self, lambda self, seed: None
 
         def infer(self, observation):
+            assert list(observation["past"]) == list(range(1, observation["step"] + 1))[-4:]
             return {"actions": np.resize(actions[observation["step"] :], (16, 2))}
 
-    errors = held_out.errors(Oracle(), Episode("a", {}, {"step": np.arange(11)}, actions), 0, None)
+    errors = held_out.errors(Oracle(), Episode("a", {}, dict.fromkeys(Oracle.inputs, np.arange(11)), actions), 0, None)
     assert errors["action_error"] == [0, 0] and min(errors["repeat_last_error"]) > 0
 
 

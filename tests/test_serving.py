@@ -204,6 +204,7 @@ def test_the_example_loop_has_an_action_for_every_tick_of_a_policy_that_takes_th
     taken, ticked = [], threading.Condition()
 
     def infer(observation):
+        assert list(observation["past"]) == list(range(observation["time"] + 1))[-8:]
         with ticked:
             assert observation.get("reset") or ticked.wait_for(
                 lambda: len(taken) >= observation["time"] + 3, timeout=30
@@ -215,9 +216,15 @@ def test_the_example_loop_has_an_action_for_every_tick_of_a_policy_that_takes_th
             taken.append(action)
             ticked.notify_all()
 
-    robot = types.SimpleNamespace(observe=lambda: {"time": len(taken)}, step=step)
+    robot = types.SimpleNamespace(observe=lambda: {"time": len(taken), "past": len(taken)}, step=step)
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "control_loop.py"))
-    example["run_episode"](types.SimpleNamespace(infer=infer), {"execute_steps": 8, "horizon": 16}, robot, 40, lead=4)
+    example["run_episode"](
+        types.SimpleNamespace(infer=infer),
+        {"execute_steps": 8, "horizon": 16, "history_keys": ["past"]},
+        robot,
+        40,
+        lead=4,
+    )
     assert taken == list(range(40))
 
 

@@ -68,7 +68,7 @@ def weights(folder):
 def test_a_sweep_packs_its_runs_reports_a_failure_and_later_runs_only_what_is_new(
     tmp_path, arguments, jobs_in_this_process, capsys
 ):
-    sweep, flags = tmp_path / "sweep", ["--grid=train.learning_rate=1e-3,1e30", "--launch.workers=1"]
+    sweep, flags = tmp_path / "sweep", ["--grid=train.learning_rate=2e-3,1e30", "--launch.workers=1"]
     assert main(arguments("sweep", sweep, *flags, "--grid=seed=1")) == 1
     good, wild = table(sweep)
     assert (good["status"], wild["status"], wild["action_error"]) == ("done", "failed", "") and "not finite" in wild[
