@@ -122,8 +122,8 @@ def test_intervals_match_textbook_values_and_cover_the_truth():
     assert covered >= 0.95 * 300
 
 
-def pretend_finished(sweep, run, outcomes):
-    folder = sweep / "runs" / run.name
+def pretend_finished(sweep, run, outcomes, shift="none"):
+    folder = sweep / "runs" / run.name / ("" if shift == "none" else f"evaluations/shift{shift}")
     storage.write_json_lines(
         folder / "episodes.jsonl", [{"seed": n, "success_once": bool(x)} for n, x in enumerate(outcomes)]
     )
@@ -133,7 +133,8 @@ def pretend_finished(sweep, run, outcomes):
         "success_once": float(np.mean(outcomes)),
         "first_seed": 0,
         "max_steps": 9,
-        "shift": "none",
+        "shift": shift,
+        "backend": "physx_cpu",
     }
     results |= {
         "success_once_interval": wilson_interval(int(sum(outcomes)), len(outcomes)),
@@ -164,6 +165,17 @@ def test_the_report_pairs_methods_and_gives_no_mean_where_a_seed_failed(tmp_path
     assert [(row["status"], row["success_once"]) for row in rows[2:4]] == [("done", "0.4"), ("failed", "")]
     page = (tmp_path / "report.html").read_text()
     assert rows[3]["cause"].startswith("'=") and "<script>" not in page and "data:image/png" in page
+
+
+def test_a_shift_is_set_beside_the_same_seed_and_calibration_errors_are_plotted(tmp_path):
+    (plan := plan_of("data.num_demos=5", "seed=0,1")).write(tmp_path)
+    for run, successes in zip(plan.runs, [8, 2], strict=True):
+        pretend_finished(tmp_path, run, np.arange(10) < successes)
+    for shift, successes in (("calibration:1cm:1deg", 6), ("calibration:3cm:2deg", 4)):
+        pretend_finished(tmp_path, plan.runs[0], np.arange(10) < successes, shift)
+    assert main(["report", str(tmp_path)]) == 0
+    assert "| calibration:3cm:2deg | 1 | 0.40 | 0.17 to 0.69 | 50% |" in (tmp_path / "results.md").read_text()
+    assert (tmp_path / "report.html").read_text().count("data:image/png") == 2
 
 
 def test_cells_stay_text_in_every_table():

@@ -70,7 +70,7 @@ def tracking_table(groups: Labelled) -> Table:
     for name, runs in groups:
         if tracked := [run["tracking"] for run in runs if run.get("tracking")]:
             causes = list(tracked[0]["failures"])
-            errors = [[f"{own['error_pixels'][c]:.1f}" for c in own["error_pixels"]] for own in tracked]
+            errors = [[f"{camera} {error:.1f}" for camera, error in own["error_pixels"].items()] for own in tracked]
             counts = [str(sum(own["failures"][cause] for own in tracked)) for cause in causes]
             rows.append([name, "; ".join(", ".join(seed) for seed in errors), *counts])
     caption = "The median tracking error for each camera and seed, and the failed rollouts by their first cause."

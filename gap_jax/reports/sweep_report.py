@@ -76,15 +76,21 @@ def shift_table(cells: list[Cell]) -> Table:
     rows = []
     for cell in cells:
         for shift, shifted in cell.shifted().items():
-            states = [run.state for run in shifted.runs]
-            plain = Cell(cell.labels, [run for run in cell.runs if run.state in states])
+            plain = cell.with_seeds_of(shifted)
             mean, usual = statistics.fmean(shifted.values), statistics.fmean(plain.values)
             change = [
                 f"{mean / usual:.0%}" if usual else "",
                 span(paired_difference(plain.outcomes(), shifted.outcomes())[1], "+.2f"),
             ]
             rows.append(
-                [words(cell.labels), shift, str(len(states)), f"{mean:.2f}", span(shifted.interval(), ".2f"), *change]
+                [
+                    words(cell.labels),
+                    shift,
+                    str(len(shifted.runs)),
+                    f"{mean:.2f}",
+                    span(shifted.interval(), ".2f"),
+                    *change,
+                ]
             )
     header = ["Runs", "Shift", "Seeds", "Success", "95% interval", "Kept", "95% interval of the change"]
     return Table("Domain shift", "Beside the same seeds on the same scenes without the shift.", header, rows)
@@ -100,7 +106,9 @@ def success_plots(cells: list[Cell]) -> list[str]:
         tried = {
             shift: own for text, own in cell.shifted().items() if (shift := shifts.parse(text)).kind == "calibration"
         }
-        for shift, own in ({shifts.Shift(): cell} | tried if tried else {}).items():
+        for shift, own in (
+            {shifts.Shift(): cell.with_seeds_of(next(iter(tried.values())))} | tried if tried else {}
+        ).items():
             error = round(100 * shift.metres, 6), shift.degrees
             plots[task, "calibration error"][words(cell.labels)][Error(*error)] = own
     return [success_plot(*key, lines) for key, lines in list(plots.items())[:MAX_PLOTS]]

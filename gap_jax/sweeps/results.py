@@ -88,6 +88,9 @@ class Cell:
             groups[shift].append(own)
         return {shift: Cell(self.labels, runs) for shift, runs in groups.items()}
 
+    def with_seeds_of(self, other: "Cell") -> "Cell":
+        return Cell(self.labels, [run for run in self.runs if run.state in [own.state for own in other.runs]])
+
     def outcomes(self) -> np.ndarray:
         """By seed and scene."""
         rows = (storage.read_json_lines(run.state.folder / run.evaluation / run_folder.EPISODES) for run in self.runs)
