@@ -16,8 +16,8 @@ from gap_jax import run_folder
 from gap_jax.sweeps.plan import RUNS, make_plan
 
 SEEDS = 8
-# `gap` at its real sizes, on 100 steps of two cameras, for a twentieth of its training.
-SHORT_RUN = ["--config=gap", "--config.pretrain.steps=0", "--config.train.steps=200"]
+# `gap` at its real sizes, on 100 steps of two cameras, for a small part of its training.
+SHORT_RUN = ["--config=gap", "--config.pretrain.steps=0", "--config.train.steps=200", "--config.train.batch_size=64"]
 MANY = {
     "config": ["gap", "gap3d"],
     "data.num_demos": [5, 10, 15, 20, 30],

@@ -64,6 +64,11 @@ def test_frames_are_encoded_once_for_each_backbone(tiny_backbone, monkeypatch):
     assert not np.array_equal(features(images, layers=(1,)), first)
 
 
+def test_a_large_batch_gives_each_image_its_own_features(tiny_backbone):
+    backbone, images = Backbone(str(tiny_backbone), 56, (-1,), "float32"), photographs(6, 40)
+    np.testing.assert_array_equal(backbone(images)[4:], backbone(images[4:]))
+
+
 def test_cut_off_weights_are_refused_before_they_are_needed(tiny_backbone, tmp_path):
     weights = shutil.copytree(tiny_backbone, tmp_path / "model") / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-100])

@@ -1,6 +1,7 @@
 """The one path from camera frames to frozen features, for training and for acting."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from gap_jax.precision import resolve_dtype
 
 PIXEL_MEAN, PIXEL_STD = np.array([0.485, 0.456, 0.406], np.float32), np.array([0.229, 0.224, 0.225], np.float32)
 PREPROCESSING_VERSION = 1  # part of the feature cache's key
+CPU_BATCH = 4  # the activations of more images do not fit a processor's cache
 FAMILIES: list[Any] = [vit_weights, resnet_weights]
 
 # bfloat16 values, held as their bits: NumPy files cannot store the type, and XLA's CPU backend widens a whole
@@ -42,7 +44,13 @@ def preprocess(images: UInt8[Array, "b height width 3"], size: int) -> Float[Arr
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def encode(model: Any, size: int, params: Any, images: UInt8[Array, "b height width 3"]) -> PackedFeatures:
-    return pack(jnp.asarray(model.apply(params, preprocess(images, size))))
+    def encode_part(part: Array) -> PackedFeatures:
+        return pack(jnp.asarray(model.apply(params, preprocess(part, size))))
+
+    if jax.default_backend() != "cpu" or len(images) <= CPU_BATCH:
+        return encode_part(images)
+    parts = images.reshape(-1, math.gcd(len(images), CPU_BATCH), *images.shape[1:])
+    return jax.lax.collapse(jax.lax.map(encode_part, parts), 0, 2)
 
 
 class Backbone:

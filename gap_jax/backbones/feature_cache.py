@@ -8,12 +8,12 @@ from jaxtyping import UInt8, UInt16
 
 from data_pipelines import storage
 from data_pipelines.episode import Frames
-from gap_jax.backbones.backbone import Backbone
+from gap_jax.backbones.backbone import CPU_BATCH, Backbone
 
 
 def encode_frames(backbone: Backbone, frames: Frames, path: Path) -> None:
     # One batch shape means one compilation, and features that do not depend on their neighbours in the batch.
-    batch = 4 if jax.default_backend() == "cpu" else 64
+    batch = CPU_BATCH if jax.default_backend() == "cpu" else 64
     header = {"descr": "<u2", "fortran_order": False, "shape": (len(frames), *backbone.feature_shape)}
     # Written, not mapped: a mapped file on a full disk kills the process instead of raising.
     with path.open("wb") as file:
