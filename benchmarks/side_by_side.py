@@ -22,6 +22,7 @@ from gap_jax.heads.diffusion import Diffusion
 MODES = ["eager_float32", "eager_bfloat16", "compiled_float32", "compiled_bfloat16"]
 ROUNDS, ROUND_SECONDS = 3, 1.5
 LEROBOT_BATCH = 8  # its default
+SEEDS = 8
 
 
 class Peer:
@@ -74,12 +75,21 @@ class Peer:
         }
         return {"ratio": min(case["ratio"] for case in cases.values())} | cases
 
-    def seconds_a_sample(self, overrides: list[str]) -> float:
-        return 1 / parts.time_training("gap", overrides, 100, self.make_batches)["samples_per_second"]
+    def seconds_a_sample(self, overrides: list[str], seeds: int = 1) -> float:
+        return 1 / parts.time_training("gap", overrides, 100, self.make_batches, seeds)["samples_per_second"]
+
+    def train_vs_tuned_pytorch(self) -> dict[str, Any]:
+        return self.twin(1)
+
+    def seeds_vs_tuned_pytorch(self) -> dict[str, Any]:
+        """The peer trains its seeds side by side under `torch.vmap`, or in turn if that is faster."""
+        together, in_turn = self.twin(SEEDS), SEEDS * self.twin(1)["peer_s"]
+        ratio = min(together["peer_s"], in_turn) / together["ours_s"]
+        return {"ratio": ratio, "peer_in_turn_s": in_turn, "side_by_side": together}
 
     @functools.cache  # noqa: B019
-    def train_vs_tuned_pytorch(self) -> dict[str, Any]:
-        """Seconds are for one sample."""
+    def twin(self, seeds: int) -> dict[str, Any]:
+        """Seconds are for one sample of each seed."""
         config, rng = configs.load("gap", parts.UNET), np.random.default_rng(0)
         objective = parts.random_objective(config)
         params, cameras = jax.jit(objective.init)(parts.KEY), [camera.name for camera in parts.SPEC.cameras]
@@ -100,7 +110,8 @@ class Peer:
         del objective
         with tempfile.NamedTemporaryFile(suffix=".npz") as file:
             np.savez(file.name, **dict(flatten(params | {"check": check})))
-            found = self.race(lambda: self.seconds_a_sample(parts.UNET), "tuned_twin", batch, file=file.name, **sizes)
+            ours = functools.partial(self.seconds_a_sample, parts.UNET, seeds)
+            found = self.race(ours, "tuned_twin", batch, file=file.name, seeds=seeds, **sizes)
         assert found["peer"]["relative_difference"] < 0.02, found  # the features' product is rounded to bfloat16
         return found
 
@@ -127,6 +138,7 @@ class Peer:
     def cases(self) -> dict[str, Callable[[], dict[str, Any]]]:
         names = (
             "train_vs_tuned_pytorch",
+            "seeds_vs_tuned_pytorch",
             "backbone_vs_pytorch",
             "train_vs_published",
             "act_vs_lerobot",

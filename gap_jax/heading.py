@@ -15,6 +15,10 @@ def wrap(angle: Values) -> Values:
     return (angle + np.pi) % (2 * np.pi) - np.pi
 
 
+def circular_mean(angles: Float[np.ndarray, "samples ..."]) -> Float[np.ndarray, "..."]:
+    return np.angle(np.nanmean(np.exp(1j * angles), axis=0))
+
+
 def turn(vectors: Float[Values, "... n"], angle: Float[Values, "..."]) -> Float[Values, "... n"]:
     """Turns the first two components about the vertical."""
     xp = vectors.__array_namespace__()

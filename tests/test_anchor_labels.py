@@ -36,6 +36,14 @@ def test_a_grasp_and_a_release_are_the_anchors_and_only_the_grasp_is_oriented():
     assert np.unique(step_labels(labels, 0)["phase"]).tolist() == [0, 1, 2]
 
 
+def test_an_insertion_is_anchored_ahead_on_the_line_that_it_was_aimed_along():
+    worlds = [toy.insertion(seed) for seed in range(5)]
+    labels, targets = labels_of(worlds), np.array([world.target for world in worlds])
+    assert labels.kinds == ["grasp", "stop"] and labels.fitted.tolist() == [False, True]
+    np.testing.assert_allclose(heading.relative(labels.poses[:, 1], targets), [[0.06, 0, 0, 0]] * 5, atol=0.002)
+    assert not labels_of([toy.pick_and_place(seed) for seed in range(5)]).fitted.any()
+
+
 def test_one_demonstration_is_enough():
     assert labels_of([toy.pick_and_place(0)]).kinds == ["grasp", "release"]
 

@@ -111,6 +111,14 @@ def test_one_camera_is_enough(run, train, toy_episodes, observation):
     assert list(policy.landmarks(observation)) == ["image"]
 
 
+def test_the_grip_is_seen_only_on_the_way_to_an_insertion(train, observation):
+    policy = gap_jax.load_policy(train("gap3d", [toy.insertion(seed).episode() for seed in range(5)]))
+    assert np.isfinite(policy.infer(observation)["actions"]).all()
+    pose = np.asarray(observation["state"], np.float32)
+    grips = [policy.method.grip(policy._weights[2], observation, pose, phase) for phase in range(3)]
+    assert [bool(grip.any()) for grip in grips] == [False, True, False]
+
+
 def test_data_without_geometry_is_sent_to_a_method_that_trains_on_it(tmp_path, tiny, refused, train, toy_episodes):
     episodes = [toy.keep(episode, lambda key: key in ("image", "state")) for episode in toy_episodes]
     message = refused(

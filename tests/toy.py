@@ -105,6 +105,17 @@ def pick_and_place(seed):
     return world
 
 
+def insertion(seed):
+    """Lines up 10 cm before the target, and is bent to the left on the way in, by more for a higher seed."""
+    world = World(seed)
+    world.target[3] = np.random.default_rng([seed, 1]).uniform(-0.6, 0.6)
+    cos, sin = np.cos(world.target[3]), np.sin(world.target[3])
+    world.pick(world.source)
+    world.move(world.target - 0.1 * np.array([cos, sin, 0, 0]), steps=24)
+    world.move(world.target + 0.002 * (seed - 2) * np.array([-sin, cos, 0, 10]))
+    return world
+
+
 def keep(episode, wanted):
     frames = {key: value for key, value in episode.frames.items() if wanted(key)}
     return dataclasses.replace(episode, frames=frames, arrays={k: v for k, v in episode.arrays.items() if wanted(k)})

@@ -1,5 +1,6 @@
 """The PyTorch side of `side_by_side.py`. It reads a call as a line of JSON, and answers with one."""
 
+import functools
 import json
 import sys
 import time
@@ -28,16 +29,19 @@ def seconds(name: str, at_least: float = 0.0) -> float:
 
 
 def keep_fastest(name: str, make: Make, modes: list[str]) -> dict[str, Any]:
-    """Modes are eager or compiled, then float32 or bfloat16."""
+    """Modes are eager or compiled, then float32 or bfloat16. On a GPU, compiling includes CUDA graphs."""
     found, best = {}, None
+    compile = functools.partial(torch.compile, mode="default" if DEVICE.type == "cpu" else "reduce-overhead")
+    calls.clear()
     for mode in modes:
-        torch.compiler.reset()
-        calls[name] = make(torch.compile if "compiled" in mode else lambda f: f, getattr(torch, mode.split("_")[1]))
-        found[mode] = {"first_call_s": seconds(name), "call_s": seconds(name, 1.0)}
-        best = mode if not best or found[mode]["call_s"] < found[best]["call_s"] else best
-        calls.clear()
-    calls[name] = make(torch.compile if "compiled" in best else lambda f: f, getattr(torch, best.split("_")[1]))
-    seconds(name)
+        calls[mode] = make(compile if "compiled" in mode else lambda f: f, getattr(torch, mode.split("_")[1]))
+        found[mode] = {"first_call_s": seconds(mode)}
+        # A second call of seconds tells nothing new about a mode that is several times slower than another.
+        hopeless = best and "eager" in mode and found[mode]["first_call_s"] > max(5, 3 * found[best]["call_s"])
+        found[mode]["call_s"] = found[mode]["first_call_s"] if hopeless else seconds(mode, 1.0)
+        if not best or found[mode]["call_s"] < found[best]["call_s"]:
+            best, calls[name] = mode, calls[mode]
+        del calls[mode]
     return {"best": best, "modes": found, "torch": torch.__version__, "device": DEVICE.type}
 
 
@@ -67,9 +71,9 @@ def backbone(modes: list[str], folder: str, batch: int) -> dict[str, Any]:
 
 
 def optimising(
-    model: torch.nn.Module, loss: Callable[[], torch.Tensor], dtype: torch.dtype, ema: bool
+    parameters: list[torch.Tensor], loss: Callable[[], torch.Tensor], dtype: torch.dtype, ema: bool
 ) -> Callable[[], None]:
-    optimiser, parameters = torch.optim.AdamW(model.parameters(), 1e-4, fused=True), list(model.parameters())
+    optimiser = torch.optim.AdamW(parameters, 1e-4, fused=True)
     averages = [parameter.detach().clone() for parameter in parameters] if ema else []
 
     def step() -> None:
@@ -85,8 +89,15 @@ def optimising(
     return step
 
 
+def side_by_side(model: torch.nn.Module, seeds: int) -> tuple[Callable[..., torch.Tensor], list[torch.Tensor]]:
+    """Copies of `model` as one function of inputs with a leading axis of seeds, and their stacked parameters."""
+    stacked, _ = torch.func.stack_module_state([model] * seeds)
+    mapped = torch.vmap(lambda own, *inputs: torch.func.functional_call(model, own, inputs))
+    return lambda *inputs: mapped(stacked, *inputs), list(stacked.values())
+
+
 def tuned_twin(
-    modes: list[str], file: str, widths: list[int], batch: int, noise_draws: int, rows: int
+    modes: list[str], file: str, widths: list[int], batch: int, noise_draws: int, rows: int, seeds: int
 ) -> dict[str, Any]:
     given = dict(np.load(file))
     features = [torch.tensor(given[f"check.{name}"]).bfloat16() for name in twin.CAMERAS]
@@ -95,23 +106,22 @@ def tuned_twin(
         predicted = twin.Twin(given, tuple(widths), 1)(features, *others).numpy()
     tables = [torch.randn(rows, *own.shape[1:], dtype=torch.bfloat16, device=DEVICE) for own in features]
     states, chunks = torch.randn(rows, 10, device=DEVICE), torch.randn(rows, 16, 7, device=DEVICE)
+    leading = (seeds,) if seeds > 1 else ()
 
     def make(compile: Any, dtype: torch.dtype) -> Callable[[], Any]:
         model = twin.Twin(given, tuple(widths), noise_draws).to(DEVICE)
-        forward = compile(model)
+        forward, parameters = side_by_side(model, seeds) if leading else (model, list(model.parameters()))
+        forward = compile(forward)
 
         def loss() -> torch.Tensor:
-            picked = torch.randint(rows, (batch,), device=DEVICE)
-            clean, steps = (
-                chunks[picked].repeat_interleave(noise_draws, 0),
-                torch.randint(100, (batch * noise_draws,), device=DEVICE),
-            )
+            picked = torch.randint(rows, (*leading, batch), device=DEVICE)
+            clean = chunks[picked.repeat_interleave(noise_draws, -1)]
+            steps = torch.randint(100, clean.shape[:-2], device=DEVICE)
             noisy = 0.7 * clean + 0.7 * torch.randn_like(clean)
-            return torch.nn.functional.mse_loss(
-                forward([t.index_select(0, picked) for t in tables], states[picked], noisy, steps), clean
-            )
+            seen = [table.index_select(0, picked.ravel()).unflatten(0, picked.shape) for table in tables]
+            return torch.nn.functional.mse_loss(forward(seen, states[picked], noisy, steps), clean)
 
-        return optimising(model, loss, dtype, ema=True)
+        return optimising(parameters, loss, dtype, ema=True)
 
     difference = float(np.abs(predicted - given["check.predicted"]).max() / np.abs(predicted).max())
     return keep_fastest("tuned_twin", make, modes) | {"relative_difference": difference}
@@ -134,7 +144,7 @@ def lerobot(modes: list[str], batch: int, training: bool) -> dict[str, Any]:
         }
         inputs = {key: torch.rand(batch, *shape, device=DEVICE) for key, shape in shapes.items()}
         if training:
-            return optimising(model, lambda: model.compute_loss(inputs), dtype, ema=False)
+            return optimising(list(model.parameters()), lambda: model.compute_loss(inputs), dtype, ema=False)
         model.to(dtype)
         return torch.inference_mode()(autocast(dtype)(lambda: model.generate_actions(inputs)))
 

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 CAMERAS = ("image", "wrist_image")
+NATIVE_BFLOAT16 = torch.accelerator.is_available() or torch.cpu._is_avx512_bf16_supported()
 
 
 def lerobot_diffusion() -> Any:
@@ -44,9 +45,9 @@ class Adapter(nn.Module):
         self.register_buffer("centres", torch.cartesian_prod(axis, axis).flip(1))
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        # As in ours, the cached features are multiplied as they are.
-        with torch.autocast(features.device.type, torch.bfloat16):
-            grid = self.neck(features)
+        # As in ours, the cached features are multiplied as they are where the hardware can.
+        with torch.autocast(features.device.type, torch.bfloat16, enabled=NATIVE_BFLOAT16):
+            grid = self.neck(features if NATIVE_BFLOAT16 else features.float())
         maps = self.maps(self.conv(grid.float().permute(0, 3, 1, 2)).relu())
         return (maps.flatten(2).float().softmax(-1) @ self.centres).flatten(1)
 

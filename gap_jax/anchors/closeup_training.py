@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from data_pipelines.episode import Camera
 from data_pipelines.table import Table, length
 from gap_jax.anchors import restyling
-from gap_jax.anchors.closeups import SIZE, UNIT, CloseUpNetwork, Gaze, Sighting, close_up
+from gap_jax.anchors.closeups import GRIP_VALUES, SIZE, UNIT, CloseUpNetwork, Gaze, Sighting, close_up, grip_of
 from gap_jax.anchors.priors import Priors
 from gap_jax.geometry import View
 from gap_jax.layers import mean_where
@@ -55,16 +55,29 @@ def table_colour(cameras: list[Camera], table: Table, priors: Priors) -> Float[n
     return np.median(np.concatenate([*colours, [[128] * 3]]), axis=0).astype(np.float32) / 255 + 1e-3
 
 
+def styled_close_up(key: Array, image: Array, view: View, gaze: Gaze, priors: Priors) -> tuple[Array, Array]:
+    """With how far each pixel's colour was changed."""
+    style = restyling.draw_style(key, jnp.asarray(priors["table"]))
+    channels = jax.lax.optimization_barrier(close_up(image, view, gaze, style.restyle))
+    return (channels[..., np.array([0, 1, 2, 4])] * style.light).clip(0, 1), channels[..., 3]
+
+
+def grip(key: Array, row: Batch, camera: Camera, priors: Priors, augment: bool) -> Float[Array, " grip"]:
+    view, (style_key, aim_key) = View.of(camera, row), jax.random.split(key)
+    gaze = Gaze.towards(view, row["pose"][:3] + augment * AIM_SPREADS[0] * jax.random.normal(aim_key, (3,)))
+    image = row[camera.name]
+    picture = styled_close_up(style_key, image, view, gaze, priors)[0] if augment else close_up(image, view, gaze)
+    return grip_of(picture, row["pose"][3]) * row["fitting"]
+
+
 def look(key: Array, row: Batch, camera: Camera, priors: Priors, augment: bool) -> Batch:
     aim_key, roll_key, style_key = jax.random.split(key, 3)
     view = View.of(camera, row)
     gaze = Gaze.towards(view, aim(aim_key, view, row, priors), augment * jax.random.uniform(roll_key, maxval=2 * np.pi))
     offsets = gaze.to_plane(row["anchors"][:, :3])
     if augment:
-        style = restyling.draw_style(style_key, jnp.asarray(priors["table"]))
-        channels = jax.lax.optimization_barrier(close_up(row[camera.name], view, gaze, style.restyle))
-        picture = (channels[..., np.array([0, 1, 2, 4])] * style.light).clip(0, 1)
-        change = restyling.change_near(channels[..., 3], offsets)
+        picture, changed = styled_close_up(style_key, row[camera.name], view, gaze, priors)
+        change = restyling.change_near(changed, offsets)
     else:
         picture, change = close_up(row[camera.name], view, gaze), jnp.zeros(len(offsets))
     return {
@@ -94,20 +107,28 @@ def sighting_losses(sighting: Sighting, looks: Batch, oriented: Array) -> Metric
 
 
 def objective(network: CloseUpNetwork, cameras: list[Camera], priors: Priors, table: Table, augment: bool) -> Objective:
+    wrist = next((camera for camera in cameras if camera.mount == "wrist" and priors["fitted"].any()), None)
+
     def loss(params: Any, priors: Priors, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         keys = jax.random.split(key, (len(cameras), len(batch["row"]), LOOKS))
         by_camera = []
         for camera, camera_keys in zip(cameras, keys, strict=True):
             look_once = functools.partial(look, camera=camera, priors=priors, augment=augment)
             by_camera.append(jax.vmap(jax.vmap(look_once, (0, None)))(camera_keys, batch))
+        if wrist:
+            see_grip = functools.partial(grip, camera=wrist, priors=priors, augment=augment)
+            grips = jax.vmap(see_grip)(jax.random.split(jax.random.fold_in(key, 1), len(batch["row"])), batch)
+            by_camera = [own | {"grip": jnp.repeat(grips[:, None], LOOKS, axis=1)} for own in by_camera]
         looks = jax.tree.map(lambda *x: jnp.stack(x).reshape(-1, *x[0].shape[2:]), *by_camera)
         # Or XLA samples the image again for each tap of the first convolution.
         looks = jax.lax.optimization_barrier(looks)
-        sighting: Any = network.apply(params, looks["picture"], looks["axes"])
+        sighting: Any = network.apply(params, looks["picture"], looks["axes"], looks.get("grip"))
         losses = sighting_losses(sighting, looks, jnp.asarray(priors["oriented"]))
         return sum(losses.values(), jnp.zeros(())), losses
 
     def init(key: Array) -> Any:
-        return network.init(key, jnp.zeros((1, SIZE, SIZE, 4)), jnp.zeros((1, 3, 3)))
+        return network.init(
+            key, jnp.zeros((1, SIZE, SIZE, 4)), jnp.zeros((1, 3, 3)), jnp.zeros((1, GRIP_VALUES)) if wrist else None
+        )
 
     return Objective(table, init, loss, priors | {"table": table_colour(cameras, table, priors)})

@@ -21,6 +21,8 @@ CENTRE_REACH, EDGE_REACH = 0.055, 0.075  # metres; samples are dense in the midd
 HARMONICS = np.array([1, 2, 4])  # an object that looks the same after a half or a quarter turn still shows the higher
 UNIT = 0.02  # metres for an output of 1
 LEAST_ERROR = 0.0005
+GRIP_SIZE = 8
+GRIP_VALUES, GRIP_CODE = 3 * GRIP_SIZE**2 + 2, 8
 
 
 def sample_offsets() -> Float[np.ndarray, "size size 2"]:
@@ -85,6 +87,13 @@ def close_up(
     return jnp.stack([plane * inside for plane in [*planes, jnp.ones_like(x)]], axis=-1)
 
 
+def grip_of(picture: Float[Array, "size size 4"], yaw: Float[Array, ""]) -> Float[Array, " grip"]:
+    """How an object lies in the fingers: a coarse copy of the wrist camera's close-up of them, and their yaw."""
+    coarse = picture[..., :3].reshape(GRIP_SIZE, SIZE // GRIP_SIZE, GRIP_SIZE, -1, 3).mean((1, 3))
+    coarse = coarse / (coarse.mean() + 1e-3) - 1
+    return jnp.append(coarse, 4 * jnp.stack([jnp.cos(yaw), jnp.sin(yaw)]))
+
+
 class Sighting(NamedTuple):
     """What one close-up says of each anchor."""
 
@@ -99,13 +108,21 @@ class CloseUpNetwork(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, close_ups: Float[Array, "b size size 4"], axes: Float[Array, "b 3 3"]) -> Sighting:
+    def __call__(
+        self,
+        close_ups: Float[Array, "b size size 4"],
+        axes: Float[Array, "b 3 3"],
+        grips: Float[Array, "#b grip"] | None = None,
+    ) -> Sighting:
         x = nn.relu(
             Conv(self.width, kernel=3, stride=2)(4 * close_ups - 2 * close_ups[..., 3:] * np.array([1, 1, 1, 1.5]))
         )
         x = nn.relu(Conv(2 * self.width, kernel=3, stride=2)(x))
         x = nn.relu(Conv(3 * self.width, kernel=3, stride=2)(x))
-        x = nn.silu(nn.LayerNorm()(Pointwise(8 * self.width)(x.reshape(len(x), -1))))
+        x = nn.LayerNorm()(Pointwise(8 * self.width)(x.reshape(len(x), -1)))
+        if grips is not None:
+            x += nn.Dense(8 * self.width, name="grip")(jnp.tanh(nn.Dense(GRIP_CODE, name="grip_code")(grips)))
+        x = nn.silu(x)
         x += nn.silu(Pointwise(8 * self.width)(x))
         outputs = nn.Dense(self.anchors * (4 + 2 * len(HARMONICS)), kernel_init=nn.initializers.zeros)(x)
         match, offset, error, waves = jnp.split(outputs.reshape(len(x), self.anchors, -1), [1, 3, 4], axis=-1)

@@ -58,7 +58,8 @@ class Demonstrations:
                 }
                 columns |= {name: np.nan_to_num(arrays[name][rows]).astype(np.float32) for name in ("anchors", "pose")}
                 columns |= {c.name: read_frames(source.frames[c.name].select(arrays["step"][rows])) for c in cameras}
-                parts.append(columns | {"watched": watched[rows]})
+                fitting = np.append(self.priors["fitted"], False)[arrays["phase"][rows]]
+                parts.append(columns | {"watched": watched[rows], "fitting": fitting})
                 bar.update()
         return join(parts)
 

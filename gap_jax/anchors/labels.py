@@ -19,6 +19,8 @@ from gap_jax.anchors.events import GRASP, RELEASE, STOP, Event, find_events, hol
 FIXED_OFFSET = 0.008  # metres of scatter within which one event follows from another
 FIXED_OFFSET_SHARE = 0.15  # and this share of the distance between them
 LEAST_DEMOS_TO_DROP_A_CONTACT = 3
+LEAST_TURN = np.radians(5)
+LOOK_AHEAD = 0.6  # of a sideways insertion's length: the fingers stop short of what the object goes into
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,10 +41,37 @@ class Labels:
     tracks: list[Track]
     steps: Int[np.ndarray, "demos anchors"]  # MISSING where a demonstration goes without an anchor
     repeats: list[list[int]]  # in each demonstration, the steps that end a grasp which others do without
+    line_ups: dict[int, Int[np.ndarray, " demos"]]  # by anchor, where something held stops before its last stretch
+
+    @functools.cached_property
+    def oriented(self) -> Bool[np.ndarray, " anchors"]:
+        """Only where the demonstrations turn to suit the scene does the scene tell the yaw."""
+        came_from = np.maximum.accumulate(np.c_[np.zeros(len(self.steps), int), self.steps], axis=1)[:, :-1]
+        turns = heading.wrap((poses_at(self.tracks, self.steps) - poses_at(self.tracks, came_from))[..., 3])
+        return np.nanstd(heading.wrap(turns - heading.circular_mean(turns)), axis=0) > LEAST_TURN
+
+    @functools.cached_property
+    def fitted(self) -> Bool[np.ndarray, " anchors"]:
+        """Where a held object is turned and lined up with the scene, as for an insertion."""
+        return self.oriented & np.isin(np.arange(len(self.kinds)), list(self.line_ups))
 
     @functools.cached_property
     def poses(self) -> Float[np.ndarray, "demos anchors 4"]:
-        return poses_at(self.tracks, self.steps)
+        poses = poses_at(self.tracks, self.steps)
+        for anchor in np.flatnonzero(self.fitted):
+            poses[:, anchor] = aimed_at(poses_at(self.tracks, self.line_ups[anchor][:, None])[:, 0], poses[:, anchor])
+        return poses
+
+
+def aimed_at(
+    line_ups: Float[np.ndarray, "demos 4"], ends: Float[np.ndarray, "demos 4"]
+) -> Float[np.ndarray, "demos 4"]:
+    """The ends of insertions, put back on the line that they were aimed along, since contact bends the arm off it."""
+    line_ups = np.where(np.isnan(line_ups), ends, line_ups)
+    ways = heading.relative(ends, line_ups) * [1, 1, 1, 0]
+    usual = np.nanmedian(ways, axis=0)
+    straight = (ways @ usual)[:, None] * usual / (usual @ usual)
+    return line_ups + heading.turn(straight + LOOK_AHEAD * usual * [1, 1, 0, 0], line_ups[:, 3])
 
 
 def poses_at(tracks: list[Track], steps: Int[np.ndarray, "demos events"]) -> Float[np.ndarray, "demos events 4"]:
@@ -66,19 +95,20 @@ def fixed_offset(poses: Float[np.ndarray, "demos events 4"], event: int, origin:
     return typical if scatter < FIXED_OFFSET + FIXED_OFFSET_SHARE * np.linalg.norm(typical) else None
 
 
+def leads_in(events: list[Event], poses: Float[np.ndarray, "demos events 4"], event: int) -> bool:
+    """A hover above the next stop, or the line-up of something held."""
+    offset = fixed_offset(poses, event + 1, event) if event + 1 < len(events) else None
+    if offset is None:
+        return False
+    return bool(-offset[2] > np.linalg.norm(offset[:2]) or (events[event].holding and offset[2] < FIXED_OFFSET))
+
+
 def choose_anchors(events: list[Event], poses: Float[np.ndarray, "demos events 4"]) -> list[int]:
     """Of events that move together, the one nearest to the scene is kept, since cameras see the scene."""
 
-    def leads_in(event: int) -> bool:
-        """A hover above the next stop, or the line-up of something held."""
-        offset = fixed_offset(poses, event + 1, event) if event + 1 < len(events) else None
-        if offset is None:
-            return False
-        return bool(-offset[2] > np.linalg.norm(offset[:2]) or (events[event].holding and offset[2] < FIXED_OFFSET))
-
     def rank(event: int) -> tuple[int, int]:
         kind = events[event].kind
-        return (GRASP, RELEASE, STOP).index(kind) + (kind == STOP and leads_in(event)), event
+        return (GRASP, RELEASE, STOP).index(kind) + (kind == STOP and leads_in(events, poses, event)), event
 
     kept: list[int] = []
     for event in sorted(range(len(events)), key=rank):
@@ -117,11 +147,16 @@ def label(episodes: list[Episode], spec: ActionSpec, from_contacts: bool = True)
         ]
         for track, row in zip(tracks, steps, strict=True)
     ]
-    kept = choose_anchors(events, poses_at(tracks, steps))
+    kept = choose_anchors(events, poses := poses_at(tracks, steps))
+    line_ups = {
+        anchor: steps[:, event - 1]
+        for anchor, event in enumerate(kept)
+        if event and event - 1 not in kept and events[event - 1].holding and leads_in(events, poses, event - 1)
+    }
     if from_contacts:
-        return Labels(reference, [events[event].kind for event in kept], tracks, steps[:, kept], repeats)
+        return Labels(reference, [events[event].kind for event in kept], tracks, steps[:, kept], repeats, line_ups)
     evenly = np.array([np.linspace(0, len(episode) - 1, len(kept) + 1)[1:] for episode in episodes]).astype(int)
-    return Labels(reference, [STOP] * len(kept), tracks, evenly, repeats)
+    return Labels(reference, [STOP] * len(kept), tracks, evenly, repeats, {})
 
 
 def phases(length: int, steps: Int[np.ndarray, " anchors"]) -> Int[np.ndarray, " steps"]:

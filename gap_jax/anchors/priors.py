@@ -14,20 +14,9 @@ SEARCH_SIGMAS = 3.0
 LEAST_SEARCH = 0.25  # metres to each side, since a few demonstrations understate where things may lie
 LEAST_HEIGHT_SPREAD = 0.001
 AT_GOAL = 0.015  # metres of scatter about the declared goal within which no camera is needed
-LEAST_TURN = np.radians(5)
 YAW_MARGIN, LEAST_YAW_RANGE = np.radians(10), np.radians(50)
 
 Priors = dict[str, np.ndarray]  # each with a leading axis of anchors
-
-
-def circular_mean(angles: Float[np.ndarray, "demos anchors"]) -> Float[np.ndarray, " anchors"]:
-    return np.angle(np.nanmean(np.exp(1j * angles), axis=0))
-
-
-def previous_poses(labels: Labels) -> Float[np.ndarray, "demos anchors 4"]:
-    """Where the gripper came from to each anchor."""
-    came_from = np.maximum.accumulate(np.c_[np.zeros(len(labels.steps), int), labels.steps], axis=1)[:, :-1]
-    return np.stack([track.poses[steps] for track, steps in zip(labels.tracks, came_from, strict=True)])
 
 
 def search_cells(reach: Float[np.ndarray, "3"]) -> Float[np.ndarray, "cells 3"]:
@@ -55,8 +44,7 @@ def fit_priors(labels: Labels) -> Priors:
     cells = [search_cells(anchor_reach) for anchor_reach in reach]
     most = max(map(len, cells))
 
-    turns = heading.wrap(poses[..., 3] - previous_poses(labels)[..., 3])
-    yaw = circular_mean(poses[..., 3])
+    yaw = heading.circular_mean(poses[..., 3])
     yaw_range = np.nanmax(np.abs(heading.wrap(poses[..., 3] - yaw)), axis=0) + YAW_MARGIN
     return {
         "centre": np.nanmean(places, axis=0),
@@ -65,8 +53,8 @@ def fit_priors(labels: Labels) -> Priors:
         "visual": ~(follows_goal & (np.linalg.norm(spread, axis=-1) < AT_GOAL)),
         "cells": np.stack([np.resize(anchor_cells, (most, 3)) for anchor_cells in cells]),
         "cell_count": np.array([len(anchor_cells) for anchor_cells in cells]),
-        # Only where the demonstrations turn to suit the scene does the scene tell the yaw.
-        "oriented": np.nanstd(heading.wrap(turns - circular_mean(turns)), axis=0) > LEAST_TURN,
+        "oriented": labels.oriented,
+        "fitted": labels.fitted,
         "yaw": yaw,
         "yaw_range": np.maximum(yaw_range, LEAST_YAW_RANGE),
     }

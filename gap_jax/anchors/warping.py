@@ -14,7 +14,7 @@ from scipy import ndimage
 from data_pipelines.episode import ActionSpec, Episode
 from gap_jax import heading
 from gap_jax.anchors.alignment import MISSING
-from gap_jax.anchors.priors import Priors, circular_mean
+from gap_jax.anchors.priors import Priors
 
 STRETCH = (0.15, 1.6)
 WIDEN = 1.3  # new turns and heights range this much further than the demonstrations'
@@ -60,7 +60,7 @@ def measure_variety(episodes: list[Episode], priors: Priors) -> Variety:
             directions[demo, anchor] = np.arctan2(y, x)
             heights[demo, anchor] = arrays["anchors"][0, anchor, 2]
     directions, turns, heights = (np.where(np.isnan(x).all(0), 0, x) for x in (directions, turns, heights))
-    scatter = np.sqrt(np.nanmean(heading.wrap(directions - circular_mean(directions)) ** 2, axis=0))
+    scatter = np.sqrt(np.nanmean(heading.wrap(directions - heading.circular_mean(directions)) ** 2, axis=0))
     swing = np.minimum(3 * scatter, np.pi) if len(episodes) >= 3 else np.full(shape[1], np.pi)
     # An object that was turned one way might as well have been turned the other.
     both_ways = np.vstack(

@@ -16,7 +16,7 @@ from gap_jax import heading
 from gap_jax.adapters.adapter import Adapter
 from gap_jax.adapters.grouping import Points
 from gap_jax.anchors import closeup_training, conditioning, heatmaps, tracking
-from gap_jax.anchors.closeups import CloseUpNetwork
+from gap_jax.anchors.closeups import CloseUpNetwork, Gaze, close_up, grip_of
 from gap_jax.anchors.demonstrations import Demonstrations
 from gap_jax.backbones.feature_cache import cached_features, decoded_frames
 from gap_jax.geometry import View
@@ -110,10 +110,20 @@ class AnchorMethod(Method):
     def initial_memory(self, constants: Any) -> Memory:
         return Memory(tracking.Belief.blank(len(constants["priors"]["centre"])), jnp.zeros((), jnp.int32))
 
-    def scene(self, constants: Any, observation: Observation, features: Features, gripper: Array) -> tracking.Scene:
+    def grip(self, constants: Any, observation: Observation, gripper: Array, phase: Array) -> Array | None:
+        if "grip" not in constants["closeups"]["params"]:
+            return None
+        camera = next(camera for camera in self.spec.cameras if camera.mount == "wrist")
+        view, fitting = View.of(camera, observation), jnp.append(constants["priors"]["fitted"], False)[phase]
+        picture = close_up(observation[camera.name], view, Gaze.towards(view, gripper[:3]))
+        return fitting * grip_of(picture, gripper[3])[None]
+
+    def scene(
+        self, constants: Any, observation: Observation, features: Features, gripper: Array, phase: Array
+    ) -> tracking.Scene:
         cameras, count = self.spec.cameras, len(constants["priors"]["centre"])
         network: Any = self.heatmap_network(count)
-        goal = observation.get(GOAL, jnp.zeros(0))
+        goal, grips = observation.get(GOAL, jnp.zeros(0)), self.grip(constants, observation, gripper, phase)
 
         def maps() -> list[Array]:
             encoded = features()
@@ -123,7 +133,7 @@ class AnchorMethod(Method):
             images=[observation[camera.name] for camera in cameras],
             views=[View.of(camera, observation) for camera in cameras],
             heatmaps=maps,
-            network=functools.partial(self.close_up_network(count).apply, constants["closeups"]),  # type: ignore[arg-type]
+            network=functools.partial(self.close_up_network(count).apply, constants["closeups"], grips=grips),  # type: ignore[arg-type]
             gripper=gripper,
             goal=goal[:3] if len(goal) >= 3 else jnp.zeros(3),
         )
@@ -134,7 +144,7 @@ class AnchorMethod(Method):
         track_key, sample_key = jax.random.split(key)
         priors, count = constants["priors"], len(memory.belief.score)
         gripper, tilt = heading.pose_and_tilt(observation[GRIPPER_POSE], constants["reference"])
-        scene = self.scene(constants, observation, features, gripper)
+        scene = self.scene(constants, observation, features, gripper, memory.phase)
         belief = tracking.track(scene, track_key, memory.belief, priors, ahead=jnp.arange(count) >= memory.phase)
         state = {
             "anchors": heading.relative(belief.poses, gripper),
