@@ -35,7 +35,9 @@ def main(run: Path, out: Path) -> None:
     labels.set_title(f"1. Contacts label earlier frames\n({', '.join(demos.labels.kinds)})")
 
     backbone, _, constants = policy._weights
-    scene = policy.method.scene(constants, observation, lambda: policy._program.features(backbone, observation), None, 0)
+    scene = policy.method.scene(
+        constants, observation, lambda: policy._program.features(backbone, observation), None, 0
+    )
     chances = np.exp(scene.heatmaps()[-1])[:, :-1].max(axis=0)
     heat.imshow(image)
     extent = (-0.5, camera.width - 0.5, camera.height - 0.5, -0.5)

@@ -52,7 +52,6 @@ ABLATIONS = [
     ablation("warping", "augment.warp=False"),
     ablation("recovery", "augment.recovery=0"),
     ablation("retries", "augment.retry=False"),
-    ablation("anchor noise", "augment.anchor_noise=0"),
     ablation("image augmentation", "augment.images=False"),
     ablation("idle-step merging", "data.merge_idle=0"),
 ]

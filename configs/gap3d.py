@@ -13,6 +13,6 @@ def get_config() -> ConfigDict:
     config.anchors = {"from_contacts": True}
     config.heatmaps = {"steps": 400, "batch_size": 32, "learning_rate": 2e-3, "stride": 5}
     config.closeups = {"steps": 3000, "batch_size": 16, "learning_rate": 2e-3, "width": 32}
-    config.augment = {"warp": True, "recovery": 0.008, "retry": True, "anchor_noise": 0.001, "images": True}
+    config.augment = {"warp": True, "recovery": 0.008, "retry": True, "images": True}
     config.train.update(steps=8000, batch_size=256, learning_rate=2e-3)
     return config

@@ -13,7 +13,9 @@ LENS_RADII = np.linspace(0, 6, 601)  # tangents of the angle from a camera's axi
 
 def transform(matrix: Float[Array, "... m n"], vector: Float[Array, "... n"]) -> Float[Array, "... m"]:
     """A matrix-vector product in full float32; accelerators would round a true one to about a millimetre."""
-    return (matrix * vector[..., None, :]).sum(-1)
+    # Added term by term, since XLA's reduction over so short an axis is several times slower on a CPU.
+    first, *others = (matrix[..., n] * vector[..., n, None] for n in range(vector.shape[-1]))
+    return sum(others, first)
 
 
 def distort(points: Float[Array, "... 2"], lens: Any) -> tuple[Float[Array, "... 2"], Bool[Array, "..."]]:
@@ -61,7 +63,8 @@ class View(NamedTuple):
             bent, valid = distort(rays[..., :2], self.lens)
             rays, seen = rays.at[..., :2].set(bent), seen & valid
         pixels = transform(self.intrinsics[:2], rays)
-        return pixels, seen & (jnp.abs(to_unit(pixels, self.size)) < 1).all(-1)
+        across, down = (jnp.abs(to_unit(pixels[..., n], self.size[n])) < 1 for n in range(2))
+        return pixels, seen & across & down
 
 
 def to_unit(pixels: Any, size: Any) -> Any:

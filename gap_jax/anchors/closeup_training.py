@@ -12,10 +12,21 @@ from jaxtyping import Array, Float
 from data_pipelines.episode import Camera
 from data_pipelines.table import Table, length
 from gap_jax.anchors import restyling
-from gap_jax.anchors.closeups import GRIP_VALUES, SIZE, UNIT, CloseUpNetwork, Gaze, Sighting, close_up, grip_of
+from gap_jax.anchors.closeups import (
+    GRIP_VALUES,
+    SIZE,
+    UNIT,
+    CloseUpNetwork,
+    Gaze,
+    Planes,
+    Sighting,
+    close_up_planes,
+    grip_of,
+)
 from gap_jax.anchors.priors import Priors
 from gap_jax.geometry import View
 from gap_jax.layers import mean_where
+from gap_jax.runtime import over_first_axis
 from gap_jax.training.step import Batch, Metrics, Objective
 
 LOOKS = 4  # at each frame
@@ -55,31 +66,28 @@ def table_colour(cameras: list[Camera], table: Table, priors: Priors) -> Float[n
     return np.median(np.concatenate([*colours, [[128] * 3]]), axis=0).astype(np.float32) / 255 + 1e-3
 
 
-def styled_close_up(key: Array, image: Array, view: View, gaze: Gaze, priors: Priors) -> tuple[Array, Array]:
-    """With how far each pixel's colour was changed."""
+def picture_of(key: Array | None, image: Array, view: View, gaze: Gaze, priors: Priors) -> tuple[Planes, Array]:
+    """A close-up, restyled if there is a key, and how far each pixel's colour was changed."""
+    if key is None:
+        return close_up_planes(image, view, gaze), jnp.zeros((SIZE, SIZE))
     style = restyling.draw_style(key, jnp.asarray(priors["table"]))
-    channels = jax.lax.optimization_barrier(close_up(image, view, gaze, style.restyle))
-    return (channels[..., np.array([0, 1, 2, 4])] * style.light).clip(0, 1), channels[..., 3]
+    *colours, changed, inside = close_up_planes(image, view, gaze, style.restyle)
+    lit = [(plane * light).clip(0, 1) for plane, light in zip(colours, style.light, strict=True)]
+    return [plane * style.shown for plane in (*lit, inside)], changed
 
 
-def grip(key: Array, row: Batch, camera: Camera, priors: Priors, augment: bool) -> Float[Array, " grip"]:
+def grip(key: Array, row: Batch, camera: Camera, priors: Priors, augment: bool) -> Planes:
     view, (style_key, aim_key) = View.of(camera, row), jax.random.split(key)
     gaze = Gaze.towards(view, row["pose"][:3] + augment * AIM_SPREADS[0] * jax.random.normal(aim_key, (3,)))
-    image = row[camera.name]
-    picture = styled_close_up(style_key, image, view, gaze, priors)[0] if augment else close_up(image, view, gaze)
-    return grip_of(picture, row["pose"][3]) * row["fitting"]
+    return picture_of(style_key if augment else None, row[camera.name], view, gaze, priors)[0]
 
 
-def look(key: Array, row: Batch, camera: Camera, priors: Priors, augment: bool) -> Batch:
+def look(key: Array, row: Batch, camera: Camera, priors: Priors, augment: bool) -> dict[str, Any]:
     aim_key, roll_key, style_key = jax.random.split(key, 3)
     view = View.of(camera, row)
     gaze = Gaze.towards(view, aim(aim_key, view, row, priors), augment * jax.random.uniform(roll_key, maxval=2 * np.pi))
     offsets = gaze.to_plane(row["anchors"][:, :3])
-    if augment:
-        picture, changed = styled_close_up(style_key, row[camera.name], view, gaze, priors)
-        change = restyling.change_near(changed, offsets)
-    else:
-        picture, change = close_up(row[camera.name], view, gaze), jnp.zeros(len(offsets))
+    picture, changed = picture_of(style_key if augment else None, row[camera.name], view, gaze, priors)
     return {
         "picture": picture,
         "axes": gaze.axes,
@@ -87,7 +95,7 @@ def look(key: Array, row: Batch, camera: Camera, priors: Priors, augment: bool) 
         "waves": gaze.yaw_waves(row["anchors"][:, 3]),
         "watched": row["watched"],
         "in_view": view.project(row["anchors"][:, :3])[1],
-        "change": change,
+        "change": restyling.change_near(changed, offsets),
     }
 
 
@@ -110,19 +118,23 @@ def objective(network: CloseUpNetwork, cameras: list[Camera], priors: Priors, ta
     wrist = next((camera for camera in cameras if camera.mount == "wrist" and priors["fitted"].any()), None)
 
     def loss(params: Any, priors: Priors, batch: Batch, key: Array) -> tuple[Array, Metrics]:
+        def look_at_all(keys: Array) -> list[dict[str, Any]]:
+            return [
+                jax.vmap(functools.partial(look, camera=camera, priors=priors, augment=augment))(own, batch)
+                for camera, own in zip(cameras, keys, strict=True)
+            ]
+
         keys = jax.random.split(key, (len(cameras), len(batch["row"]), LOOKS))
-        by_camera = []
-        for camera, camera_keys in zip(cameras, keys, strict=True):
-            look_once = functools.partial(look, camera=camera, priors=priors, augment=augment)
-            by_camera.append(jax.vmap(jax.vmap(look_once, (0, None)))(camera_keys, batch))
+        # The loop also keeps XLA from fusing the planes with their stacking, which it cannot vectorise.
+        by_camera = over_first_axis(look_at_all, jnp.moveaxis(keys, 2, 0))
+        looks = jax.tree.map(lambda *x: jax.lax.collapse(jnp.stack(x, axis=1).swapaxes(0, 2), 0, 3), *by_camera)
+        grips = None
         if wrist:
-            see_grip = functools.partial(grip, camera=wrist, priors=priors, augment=augment)
-            grips = jax.vmap(see_grip)(jax.random.split(jax.random.fold_in(key, 1), len(batch["row"])), batch)
-            by_camera = [own | {"grip": jnp.repeat(grips[:, None], LOOKS, axis=1)} for own in by_camera]
-        looks = jax.tree.map(lambda *x: jnp.stack(x).reshape(-1, *x[0].shape[2:]), *by_camera)
-        # Or XLA samples the image again for each tap of the first convolution.
-        looks = jax.lax.optimization_barrier(looks)
-        sighting: Any = network.apply(params, looks["picture"], looks["axes"], looks.get("grip"))
+            see = jax.vmap(functools.partial(grip, camera=wrist, priors=priors, augment=augment))
+            seen = jnp.stack(see(jax.random.split(jax.random.fold_in(key, 1), len(batch["row"])), batch), axis=-1)
+            grips = jax.vmap(grip_of)(seen, batch["pose"][:, 3]) * batch["fitting"][:, None]
+            grips = jnp.repeat(grips, len(cameras) * LOOKS, axis=0)
+        sighting: Any = network.apply(params, jnp.stack(looks["picture"], axis=-1), looks["axes"], grips)
         losses = sighting_losses(sighting, looks, jnp.asarray(priors["oriented"]))
         return sum(losses.values(), jnp.zeros(())), losses
 

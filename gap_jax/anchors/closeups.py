@@ -69,22 +69,27 @@ def normalised(vector: Float[Array, "3"]) -> Float[Array, "3"]:
     return vector / jnp.maximum(jnp.linalg.norm(vector), 1e-6)
 
 
-def close_up(
+def close_up_planes(
     image: UInt8[Array, "height width 3"], view: View, gaze: Gaze, restyle: Callable[[Planes], Planes] = lambda x: x
-) -> Float[Array, "size size channels"]:
-    """Colours in [0, 1], and a last channel that is 1 inside the image. All are 0 outside.
+) -> Planes:
+    """Colours in [0, 1], and a last plane that is 1 inside the image. All are 0 outside.
 
-    `restyle` changes the image's own pixels, before they are blended, and may add channels.
+    `restyle` changes the image's own pixels, before they are blended, and may add planes.
     """
     pixels, inside = view.project(gaze.to_space(jnp.asarray(sample_offsets())))
     height, width, _ = image.shape
-    corner = jnp.floor(pixels).clip(0, np.array([width - 2, height - 2]))
-    x, y = jnp.unstack((pixels - corner).clip(0, 1), axis=-1)
-    first = (corner[..., 1] * width + corner[..., 0]).astype(jnp.int32)
+    places = jnp.unstack(pixels, axis=-1)
+    left, top = (jnp.floor(place).clip(0, size - 2) for place, size in zip(places, (width, height), strict=True))
+    x, y = (places[0] - left).clip(0, 1), (places[1] - top).clip(0, 1)
+    first = (top * width + left).astype(jnp.int32)
     taps = (image.reshape(-1, 3).at[first + step].get(mode="promise_in_bounds") for step in (0, 1, width, width + 1))
     corners = [restyle([plane / 255 for plane in jnp.unstack(tap, axis=-1)]) for tap in taps]
     planes = [(1 - y) * ((1 - x) * a + x * b) + y * ((1 - x) * c + x * d) for a, b, c, d in zip(*corners, strict=True)]
-    return jnp.stack([plane * inside for plane in [*planes, jnp.ones_like(x)]], axis=-1)
+    return [plane * inside for plane in [*planes, jnp.ones_like(x)]]
+
+
+def close_up(image: UInt8[Array, "height width 3"], view: View, gaze: Gaze) -> Float[Array, "size size 4"]:
+    return jnp.stack(close_up_planes(image, view, gaze), axis=-1)
 
 
 def grip_of(picture: Float[Array, "size size 4"], yaw: Float[Array, ""]) -> Float[Array, " grip"]:

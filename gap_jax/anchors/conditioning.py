@@ -1,4 +1,4 @@
-"""The policy's condition, and the augmentations that are drawn anew for every batch."""
+"""The policy's condition, and the augmentation that is drawn anew for every batch."""
 
 import jax
 import jax.numpy as jnp
@@ -48,13 +48,4 @@ def displace(batch: Batch, key: Array, metres: float, spec: ActionSpec, gains: F
         "yaw": batch["yaw"] + offset[:, 3:],
         "tilt": heading.turn(batch["tilt"] + tilt, -offset[:, 3]),
         "actions": heading.turn_actions(actions, -offset[:, 3:], spec),
-    }
-
-
-def blur_anchors(batch: Batch, key: Array, metres: float) -> Batch:
-    """Detection is not exact, and least so from afar."""
-    anchors = batch["anchors"]
-    spread = metres * (1 + jnp.linalg.norm(anchors[..., :3], axis=-1, keepdims=True) / 0.05)
-    return batch | {
-        "anchors": anchors + spread * np.array([1, 1, 1, TURN_PER_METRE]) * jax.random.normal(key, anchors.shape)
     }

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from gap_jax.anchors.closeups import SIZE, Planes, sample_offsets
 from gap_jax.looks import TRAINING
@@ -50,7 +50,8 @@ def is_table(colours: Planes, table: Float[Array, "3"]) -> Array:
 
 class Style(NamedTuple):
     restyle: Callable[[Planes], Planes]  # adds a plane: how far an object's colour was changed
-    light: Float[Array, "size size 4"]  # to multiply by
+    light: Float[Array, "3"]  # to multiply by
+    shown: Bool[Array, "size size"]
 
 
 def draw_style(key: Array, table: Float[Array, "3"]) -> Style:
@@ -71,8 +72,8 @@ def draw_style(key: Array, table: Float[Array, "3"]) -> Style:
     tint = colour(tint_key, (0, 0.3), (1, 1))
     light = BRIGHTNESS[0] * (BRIGHTNESS[1] / BRIGHTNESS[0]) ** brightness * tint / tint.mean()
     # Often with less context, so that an anchor is known by itself and not by its neighbours.
-    shown = np.linalg.norm(sample_offsets(), axis=-1, keepdims=True) < 0.07 + 0.28 * context
-    return Style(restyle, jnp.append(light, 1) * shown)
+    shown = np.linalg.norm(sample_offsets(), axis=-1) < 0.07 + 0.28 * context
+    return Style(restyle, light, shown)
 
 
 def change_near(changed: Float[Array, "size size"], offsets: Float[Array, "anchors 2"]) -> Float[Array, " anchors"]:

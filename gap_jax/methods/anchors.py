@@ -96,9 +96,8 @@ class AnchorMethod(Method):
             return {"head": head.init(key, conditioning.condition(example, constants["priors"]["oriented"]).shape[-1])}
 
         def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-            displace_key, blur_key, head_key = jax.random.split(key, 3)
+            displace_key, head_key = jax.random.split(key)
             batch = conditioning.displace(batch, displace_key, augment.recovery, self.actions, constants["gains"])
-            batch = conditioning.blur_anchors(batch, blur_key, augment.anchor_noise)
             # The phase after each action is one more channel of the chunk.
             phases = 2 * batch["next_phases"][..., None] / count - 1
             chunks = jnp.concatenate([normalise(batch["actions"], constants["actions"]).clip(-1, 1), phases], axis=-1)
