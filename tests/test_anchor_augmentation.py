@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,6 +42,17 @@ def test_warped_actions_still_close_and_open_at_the_moved_anchors(demos):
     np.testing.assert_allclose(reached[:, switches], anchors, atol=1e-4)
     assert np.all(anchors.std(axis=0)[:, [0, 1, 3]] > 0.02)
     np.testing.assert_allclose(anchors[..., 2], np.tile([0.02, 0.06], (50, 1)), atol=1e-4)
+
+
+def test_warping_asks_for_no_step_that_the_controller_would_clip(demos):
+    def longest_step(actions):
+        return np.linalg.norm(actions[..., :2], axis=-1).max()
+
+    episode, variety = demos.episodes[0], warping.measure_variety(demos.episodes, demos.priors)
+    limit = 1.1 * longest_step(episode.actions)
+    slow = dataclasses.replace(toy.ACTIONS, high=[limit] * 7)
+    actions = warping.warp(episode, slow, demos.gains, demos.priors, variety, 200, np.random.default_rng(0))[1]
+    assert 0.95 * limit < longest_step(actions) < limit + 1e-5
 
 
 def test_a_displaced_gripper_is_led_back_to_the_same_place(demos, rows):

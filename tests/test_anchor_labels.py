@@ -44,6 +44,14 @@ def test_an_insertion_is_anchored_ahead_on_the_line_that_it_was_aimed_along():
     assert not labels_of([toy.pick_and_place(seed) for seed in range(5)]).fitted.any()
 
 
+def test_an_arm_that_drifts_while_its_fingers_close_is_anchored_where_it_was_sent():
+    world = toy.pick_and_place(0)
+    episode = world.episode()
+    closing = np.flatnonzero(~episode.actions[:, :6].any(axis=1))[1:5]
+    episode.arrays["gripper_pose"][closing, 0] += 0.008
+    np.testing.assert_allclose(label([episode], toy.ACTIONS).poses[0, 0], world.source, atol=1e-5)
+
+
 def test_one_demonstration_is_enough():
     assert labels_of([toy.pick_and_place(0)]).kinds == ["grasp", "release"]
 

@@ -28,6 +28,7 @@ class Track:
     """A demonstration's gripper, step by step."""
 
     poses: Float[np.ndarray, "steps 4"]
+    aims: Float[np.ndarray, "steps 4"]  # the poses, without the drift of an arm that is told to stay
     tilts: Float[np.ndarray, "steps 2"]
     holding: Bool[np.ndarray, " steps"]
     events: list[Event]
@@ -75,7 +76,7 @@ def aimed_at(
 
 
 def poses_at(tracks: list[Track], steps: Int[np.ndarray, "demos events"]) -> Float[np.ndarray, "demos events 4"]:
-    poses = np.stack([track.poses[row] for track, row in zip(tracks, steps, strict=True)])
+    poses = np.stack([track.aims[row] for track, row in zip(tracks, steps, strict=True)])
     return np.where(steps[..., None] == MISSING, np.nan, poses)
 
 
@@ -83,7 +84,9 @@ def make_track(episode: Episode, spec: ActionSpec, reference: np.ndarray) -> Tra
     poses, tilts = heading.pose_and_tilt(episode.arrays[GRIPPER_POSE], reference)
     spans = holds(episode, spec)
     goal = episode.arrays[GOAL][0, :3] if GOAL in episode.arrays and episode.arrays[GOAL].shape[1] >= 3 else None
-    return Track(poses, tilts, holding_steps(len(poses), spans), find_events(poses, tilts, spans), goal)
+    moved = np.append(True, np.asarray(episode.actions)[:-1, spec.relative].any(axis=1))
+    aims = poses[np.maximum.accumulate(moved * np.arange(len(poses)))]
+    return Track(poses, aims, tilts, holding_steps(len(poses), spans), find_events(poses, tilts, spans), goal)
 
 
 def fixed_offset(poses: Float[np.ndarray, "demos events 4"], event: int, origin: int) -> np.ndarray | None:

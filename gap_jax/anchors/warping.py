@@ -96,7 +96,10 @@ def warp(
         if step == MISSING or not len(travel):
             continue
         swings[:, travel] = rng.uniform(-1, 1, (copies, 1)) * variety.swing[anchor]
-        stretches[:, travel] = rng.uniform(*STRETCH, (copies, 1))
+        # Faster than the controller can go, a copy would start its approach before the robot has arrived.
+        fastest = np.linalg.norm(episode.actions[travel][:, spec.translation[:2]], axis=1).max() + 1e-6
+        most = np.clip(spec.high[spec.translation[0]] / fastest, 1, STRETCH[1])
+        stretches[:, travel] = rng.uniform(STRETCH[0], most, (copies, 1))
         shares = np.linalg.norm(motion[travel, :3], axis=1) + 1e-6
         shares /= shares.sum()
         rise = draw(variety.heights[:, anchor]) - arrays["anchors"][0, anchor, 2] - extra[..., 0].sum(1)
