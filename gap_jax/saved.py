@@ -100,6 +100,8 @@ def export(source: str, destination: Path) -> Path:
     for group in record["config"].values():  # an export gets shared, and nobody else has these folders
         if isinstance(group, dict) and "path" in group:
             group["path"] = None
+        if isinstance(group, dict) and "regions" in group:  # acting needs only their number
+            group["regions"] = ["marked"] * len(group["regions"])
 
     def write(partial: Path) -> None:
         write_tensors(partial / WEIGHTS, {"params": params, "constants": constants}, {})

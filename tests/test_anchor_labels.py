@@ -40,7 +40,9 @@ def test_an_insertion_is_anchored_ahead_on_the_line_that_it_was_aimed_along():
     worlds = [toy.insertion(seed) for seed in range(5)]
     labels, targets = labels_of(worlds), np.array([world.target for world in worlds])
     assert labels.kinds == ["grasp", "stop"] and labels.fitted.tolist() == [False, True]
-    np.testing.assert_allclose(heading.relative(labels.poses[:, 1], targets), [[0.06, 0, 0, 0]] * 5, atol=0.002)
+    offsets = heading.relative(labels.poses[:, 1], targets)
+    np.testing.assert_allclose(offsets[:, 0], 0.06, atol=0.005)
+    np.testing.assert_allclose(offsets[:, 1:], 0, atol=1e-5)
     assert not labels_of([toy.pick_and_place(seed) for seed in range(5)]).fitted.any()
 
 

@@ -114,8 +114,8 @@ def test_one_camera_is_enough(run, train, toy_episodes, observation):
 def test_the_grip_is_seen_only_on_the_way_to_an_insertion(train, observation):
     policy = gap_jax.load_policy(train("gap3d", [toy.insertion(seed).episode() for seed in range(5)]))
     assert np.isfinite(policy.infer(observation)["actions"]).all()
-    pose = np.asarray(observation["state"], np.float32)
-    grips = [policy.method.grip(policy._weights[2], observation, pose, phase) for phase in range(3)]
+    seen = jax.device_put(observation)
+    grips = [policy.method.grip(policy._weights[2], seen, seen["state"], phase) for phase in range(3)]
     assert [bool(grip.any()) for grip in grips] == [False, True, False]
 
 

@@ -43,9 +43,24 @@ def trained(tiny, toy_dataset, toy_proxy, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def afford2act(trained):
+def marked_run(trained):
     y, x = np.argwhere(OBSERVATIONS[0]["image_mask"] == 1).mean(axis=0)
-    return trained("afford2act", adapter__regions=f"('image:{x},{y}',)", adapter__object_points=4, adapter__layers=1)[0]
+    return trained("afford2act", adapter__regions=f"('image:{x},{y}',)", adapter__object_points=4, adapter__layers=1)
+
+
+@pytest.fixture(scope="module")
+def afford2act(marked_run):
+    return marked_run[0]
+
+
+def test_an_export_acts_alike_without_its_marks(marked_run, tmp_path):
+    policy, folder = marked_run
+    assert main(["export", str(folder), str(tmp_path)]) == 0
+    assert policy.config.adapter.regions[0] not in (tmp_path / "policy.json").read_text()
+    chunks = [
+        own.infer(since_last_call(own, 0, 1))["actions"] for own in (policy.fork(), gap_jax.load_policy(tmp_path))
+    ]
+    np.testing.assert_array_equal(*chunks)
 
 
 @pytest.mark.parametrize(("config", "points"), [("average_pool", 0), ("afa", 8)])

@@ -59,7 +59,7 @@ class Labels:
     @functools.cached_property
     def poses(self) -> Float[np.ndarray, "demos anchors 4"]:
         poses = poses_at(self.tracks, self.steps)
-        for anchor in np.flatnonzero(self.fitted):
+        for anchor in np.flatnonzero(self.fitted).tolist():
             poses[:, anchor] = aimed_at(poses_at(self.tracks, self.line_ups[anchor][:, None])[:, 0], poses[:, anchor])
         return poses
 
