@@ -34,9 +34,10 @@ class Policy:
         self.spec = DatasetSpec.from_json(record["spec"])
         self.method = make_method(self.config, self.spec)
         self._program = shared_program(self.config, self.spec, record["backbone_sha256"])
-        self._weights = jax.device_put((self._program.backbone.params, params, constants))
+        self.backbone = self._program.backbone
+        self._weights = jax.device_put((self.backbone.params, params, constants))
         self._initial_memory = jax.device_get(self.method.initial_memory(constants))
-        self._watcher = self.method.watcher(self._weights[2], self._program.backbone)
+        self._watcher = self.method.watcher(self._weights[2], self.backbone)
         self.inputs: dict[str, tuple[tuple[int, ...], str]] = {
             camera.name: ((camera.height, camera.width, 3), "uint8") for camera in self.spec.cameras
         }

@@ -30,7 +30,9 @@ class KeypointSurvey:
         points, features = shot.policy.points(shot.observation, with_features=bool(self.finders))
         for camera in shot.policy.spec.cameras:
             for stage, finder in self.finders.items():
-                found = finder.points(features[camera.name][None], camera.mount, (camera.width, camera.height))
+                alike = finder.backbone.fingerprint == shot.policy.backbone.fingerprint
+                seen = features[camera.name][None] if alike else finder.backbone(shot.observation[camera.name][None])
+                found = finder.points(seen, camera.mount, (camera.width, camera.height))
                 self.measure((shot.seed, stage, camera.name), found, 1, shot.truth)
             own = shot.policy.method.gripper_groups
             self.measure((shot.seed, AFTER, camera.name), points[camera.name], own, shot.truth)
