@@ -1,16 +1,13 @@
 """Times `gap-jax convert` beside a plain TFDS builder, as whole commands that write the same episodes as PNG."""
 
-import os
-import re
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+import processes
 from PIL import Image
 
 CAMERAS = ("agentview_image", "robot0_eye_in_hand_image")
@@ -67,21 +64,14 @@ def build_with_tfds(source: str, folder: str) -> None:
 
 
 def measure(output: Path, *arguments: Any) -> dict[str, float]:
-    started = time.perf_counter()
-    child = subprocess.Popen([sys.executable, *arguments, output], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    peak_kb = 0
-    while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
-        # Not `ru_maxrss`, which starts from this process's own size.
-        peak_kb = max(
-            [peak_kb, *map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text()))]
-        )
-        time.sleep(0.02)
-    _, status, usage = ended
-    seconds = time.perf_counter() - started
-    assert not status, f"{arguments} failed"
+    found = processes.python(*arguments, output)
     size = sum(path.stat().st_size for path in output.rglob("*.tfrecord-*"))
-    busy = (usage.ru_utime + usage.ru_stime) / seconds
-    return {"seconds": seconds, "peak_mb": peak_kb / 1024, "cores_busy": busy, "written_mb": size / 1e6}
+    return {
+        "seconds": found.seconds,
+        "peak_mb": found.peak_mb,
+        "cores_busy": found.cores_busy,
+        "written_mb": size / 1e6,
+    }
 
 
 def time_conversion() -> dict[str, Any]:

@@ -22,7 +22,7 @@ UNTRAINED = ["--config=gap", "--config.data.num_demos=1", "--config.pretrain.ste
 
 
 def plain_loop(policy: Any, seeds: range, steps: int) -> None:
-    environment, backbone = open_environment(policy.spec.environment), policy._program.backbone
+    environment, backbone = open_environment(policy.spec.environment), policy.backbone
     for seed in seeds:
         environment.reset(seed)
         for step in range(steps):

@@ -1,5 +1,6 @@
 """Draws the stages of gap3d on a run's first demonstration: python benchmarks/figure.py RUN OUT.png"""
 
+import functools
 import sys
 from pathlib import Path
 
@@ -35,9 +36,8 @@ def main(run: Path, out: Path) -> None:
     labels.set_title(f"1. Contacts label earlier frames\n({', '.join(demos.labels.kinds)})")
 
     backbone, _, constants = policy._weights
-    scene = policy.method.scene(
-        constants, observation, lambda: policy._program.features(backbone, observation), None, 0
-    )
+    features = functools.partial(policy._program.features, backbone, observation)
+    scene = policy.method.scene(constants, observation, features, episode.arrays["pose"][0], 0)
     chances = np.exp(scene.heatmaps()[-1])[:, :-1].max(axis=0)
     heat.imshow(image)
     extent = (-0.5, camera.width - 0.5, camera.height - 0.5, -0.5)

@@ -5,7 +5,7 @@ import itertools
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ import safetensors.numpy
 from data_pipelines import storage
 from data_pipelines.batches import ShuffledBatches
 from data_pipelines.episode import GRIPPER_OPENING, GRIPPER_POSE, ActionSpec, Camera, DatasetSpec
-from data_pipelines.table import Column
+from data_pipelines.table import Column, Rows, length
 from gap_jax import config as configs
 from gap_jax.adapters.pretraining import init_adapters
 from gap_jax.backbones.backbone import encode, pack
@@ -30,6 +30,7 @@ from gap_jax.training.loop import Member, fit_together
 from gap_jax.training.step import Objective, Settings
 
 KEY = jax.random.key(0)
+SEEDS = 8
 EPISODES, EPISODE_STEPS = 30, 84  # 30 planner demonstrations of StackCube, idle steps merged
 UNET = ["--config.head.denoiser=unet", "--config.head.widths=(64,128,256)", "--config.head.noise_draws=1"]
 SPEC = DatasetSpec(
@@ -61,20 +62,28 @@ def time_calls(call: Callable[[], Any], seconds: float = 2.0, least: int = 3) ->
     return {"first_call_s": times[0], "median_ms": 1e3 * statistics.median(times[1:]), "calls": len(times) - 1}
 
 
-def random_objective(config: Any) -> Objective:
-    shape = (16, 16, 384 * len(config.backbone.layers))
-    rng = np.random.default_rng(0)
-    features = np.asarray(pack(jax.random.normal(KEY, (EPISODE_STEPS, *shape))))
+def random_features(config: Any) -> np.ndarray:
+    """Of one camera in one episode."""
+    return np.asarray(pack(jax.random.normal(KEY, (EPISODE_STEPS, 16, 16, 384 * len(config.backbone.layers)))))
+
+
+def random_objective(config: Any, stored: Sequence[Rows] = ()) -> Objective:
+    """`stored` are the features of each camera of each episode, if they are not to be made here."""
+    rng, cameras = np.random.default_rng(0), len(SPEC.cameras)
+    features = stored or list(np.stack([random_features(config)] * cameras * EPISODES))
     sizes = {GRIPPER_POSE: (7,), GRIPPER_OPENING: (1,), "actions": (config.head.horizon, 7)}
-    table = {key: Column([rng.random((EPISODES * EPISODE_STEPS, *size), np.float32)]) for key, size in sizes.items()}
-    table |= {camera.name: Column([features.copy() for _ in range(EPISODES)]) for camera in SPEC.cameras}
-    return PooledMethod(config, SPEC).objective_on(table, functools.partial(init_adapters, config, shape), {})
+    table = {camera.name: Column(features[number::cameras]) for number, camera in enumerate(SPEC.cameras)}
+    table |= {key: Column([rng.random((length(table), *size), np.float32)]) for key, size in sizes.items()}
+    adapters = functools.partial(init_adapters, config, features[0].shape[1:])
+    return PooledMethod(config, SPEC).objective_on(table, adapters, {})
 
 
-def time_training(name: str, overrides: list[str], steps: int, make_batches: Any, seeds: int = 1) -> dict[str, Any]:
+def time_training(
+    name: str, overrides: list[str], steps: int, make_batches: Any, seeds: int = 1, stored: Sequence[Rows] = ()
+) -> dict[str, Any]:
     """The loop that `gap-jax train` runs, read from its own log."""
     config = configs.load(name, [*overrides, f"--config.train.steps={steps}"])
-    objective = random_objective(config)
+    objective = random_objective(config, stored)
     with tempfile.TemporaryDirectory() as folder:
         members = [
             Member(Path(folder, str(seed)), seed, Settings(**config.train), lambda: objective) for seed in range(seeds)

@@ -22,7 +22,6 @@ from gap_jax.heads.diffusion import Diffusion
 MODES = ["eager_float32", "eager_bfloat16", "compiled_float32", "compiled_bfloat16"]
 ROUNDS, ROUND_SECONDS = 3, 1.5
 LEROBOT_BATCH = 8  # its default
-SEEDS = 8
 
 
 class Peer:
@@ -83,7 +82,7 @@ class Peer:
 
     def seeds_vs_tuned_pytorch(self) -> dict[str, Any]:
         """The peer trains its seeds side by side under `torch.vmap`, or in turn if that is faster."""
-        together, in_turn = self.twin(SEEDS), SEEDS * self.twin(1)["peer_s"]
+        together, in_turn = self.twin(parts.SEEDS), parts.SEEDS * self.twin(1)["peer_s"]
         ratio = min(together["peer_s"], in_turn) / together["ours_s"]
         return {"ratio": ratio, "peer_in_turn_s": in_turn, "side_by_side": together}
 

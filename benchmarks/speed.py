@@ -36,9 +36,6 @@ def main() -> None:
     runtime.configure()
     cases: dict[str, Callable[[], dict[str, Any]]] = {
         "train_gap": lambda: time_training("gap", [], arguments.steps, make_batches),
-        "train_gap_streamed": lambda: time_training(
-            "gap", ["--config.train.device_data_gb=0.1"], arguments.steps, make_batches
-        ),
         "train_gap_unet": lambda: time_training("gap", UNET, arguments.steps, make_batches),
         "train_gap_8_seeds": lambda: time_training("gap", [], arguments.steps, make_batches, seeds=8),
         "action_chunk": lambda: time_calls(action_chunk()),
@@ -51,11 +48,14 @@ def main() -> None:
     if arguments.peer:
         cases |= side_by_side.Peer(arguments.peer, arguments.peer_modes, make_batches).cases()
     if not arguments.parts_only:
+        import commands
         import conversion
         import evaluation
+        import streaming
         import sweeps
 
-        cases |= {
+        cases |= commands.cases() | {
+            "train_gap_streamed": streaming.time_streaming,
             "convert_vs_tfds": conversion.time_conversion,
             "sweep_vs_cold_commands": sweeps.time_seeds,
             "sweep_of_2000_runs": sweeps.time_bookkeeping,

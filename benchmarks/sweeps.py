@@ -1,21 +1,18 @@
 """Times a sweep of 8 seeds beside 8 separate commands, and the sweep's own commands on 2,000 runs."""
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import processes
+from parts import SEEDS
 
 import gap_jax
 from data_pipelines import storage
 from gap_jax import run_folder
 from gap_jax.sweeps.plan import RUNS, make_plan
 
-SEEDS = 8
 # `gap` at its real sizes, on 100 steps of two cameras, for a small part of its training.
 SHORT_RUN = ["--config=gap", "--config.pretrain.steps=0", "--config.train.steps=200", "--config.train.batch_size=64"]
 MANY = {
@@ -27,14 +24,7 @@ MANY = {
 
 
 def seconds_of(*arguments: Any, cache: Path) -> float:
-    started = time.perf_counter()
-    models = os.environ.get("HF_HOME") or str(storage.cache_root().with_name("huggingface"))
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("JAX_COMPILATION")}
-    variables |= {"XDG_CACHE_HOME": str(cache), "HF_HOME": models}
-    subprocess.run(
-        [sys.executable, "-m", "gap_jax", *map(str, arguments)], env=variables, check=True, capture_output=True
-    )
-    return time.perf_counter() - started
+    return processes.command(*arguments, cache=cache).seconds
 
 
 def time_seeds() -> dict[str, Any]:
@@ -107,5 +97,5 @@ def time_bookkeeping() -> dict[str, float]:
             "report_s": ["report", sweep],
         }
         return {"runs": len(plan.runs)} | {
-            name: seconds_of(*command, cache=storage.cache_root().parent) for name, command in commands.items()
+            name: seconds_of(*command, cache=processes.USUAL_CACHE) for name, command in commands.items()
         }

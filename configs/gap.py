@@ -7,6 +7,14 @@ from ml_collections import ConfigDict
 
 from gap_jax.configs.common import common_config
 
+NOISE = {
+    "keypoints": 0.04,
+    "far_keypoints": 0.15,
+    "state": 0.05,
+    "horizontal_position": 1.0,
+    "tokens": 1.0,
+    "far_tokens": 3.0,
+}
 PAPER = {
     "data": {"merge_idle": 0.0},
     "proxy": {"scene": "robomimic", "episodes": 100, "stride": 1},
@@ -17,7 +25,7 @@ PAPER = {
         "keypoints": (12, 4),
         "learning_rate_scale": 1.0,
         "heading_frame": False,
-        "noise": {"keypoints": 0.0, "far_keypoints": 0.0, "state": 0.0, "horizontal_position": 0.0},
+        "noise": dict.fromkeys(NOISE, 0.0),
     },
     "pretrain": {"steps": 10_000, "batch_size": 64, "learning_rate": 3e-4},
     "head": {
@@ -48,7 +56,7 @@ def get_config(variant: str = "", name: str = "gap") -> ConfigDict:
     config.adapter.heads = 8
     config.adapter.learning_rate_scale = 0.5
     config.adapter.heading_frame = True
-    config.adapter.noise = {"keypoints": 0.04, "far_keypoints": 0.15, "state": 0.05, "horizontal_position": 1.0}
+    config.adapter.noise = NOISE
     config.backbone.layers = (3, -1)
     config.head.noise_draws = 8
     config.train.update(steps=3000, batch_size=32, learning_rate=2e-3)

@@ -7,7 +7,7 @@ import numpy as np
 
 from data_pipelines.table import Table
 
-READ_THREADS, READ_AHEAD = 2, 8
+READ_THREADS, READ_AHEAD = 2, 4
 
 
 class Share(NamedTuple):

@@ -18,7 +18,8 @@ from gap_jax.sim import shifts
 
 SHIPPED = Path(__file__).parent / "configs"
 MAX_SEED = 2**31 - 1
-PATHS = ("data.path", "proxy.path", "backbone.name", "affordance.path")
+MODELS = ("backbone.name", "affordance.text_encoder")  # a path, or a Hugging Face name
+PATHS = ("data.path", "proxy.path", "affordance.path", *MODELS)
 # Runs that differ only in these train in one program.
 PACKED = ("seed", "train.learning_rate", "train.weight_decay", "heatmaps.learning_rate", "closeups.learning_rate")
 WORDS = ("adapter.prompts", "adapter.regions")  # every other tuple has numbers
@@ -93,8 +94,8 @@ def load(source: str, overrides: list[str]) -> ConfigDict:
 
 
 def located(field: str, path: str | None) -> str | None:
-    """One of `PATHS`, made independent of the working directory. A backbone may also be a name."""
-    if not path or (field == "backbone.name" and not Path(path).expanduser().exists()):
+    """One of `PATHS`, made independent of the working directory."""
+    if not path or (field in MODELS and not Path(path).expanduser().exists()):
         return path
     if not (resolved := buckets.absolute(buckets.locate(path))).exists():
         raise UserError(f"{field} is {path}, which does not exist. Check the path.")

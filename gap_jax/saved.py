@@ -1,7 +1,6 @@
 """Policies and adapters as they are kept: in a run's folder, in a bucket, or exported as safetensors and JSON."""
 
 import contextlib
-import copy
 import json
 import os
 import re
@@ -16,6 +15,7 @@ import safetensors.numpy
 from data_pipelines import buckets, storage
 from data_pipelines.errors import UserError
 from data_pipelines.records import flatten, nest
+from gap_jax.config import MODELS, PATHS
 
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS, ADAPTER = "policy.json", "policy.safetensors", "adapter.safetensors"
@@ -92,16 +92,20 @@ def read_policy(source: str | os.PathLike[str]) -> tuple[dict[str, Any], Any, An
         return record, model["params"], model["constants"]
 
 
+def shareable(field: str, value: Any) -> Any:
+    """Nobody else has the user's folders. Acting needs the backbone, and the number of marked regions."""
+    if field == "adapter.regions":
+        return ["marked"] * len(value)
+    is_private = field in PATHS and (field not in MODELS or Path(str(value)).is_absolute())
+    return None if is_private and field != "backbone.name" else value
+
+
 def export(source: str, destination: Path) -> Path:
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise UserError(f"{destination} exists and is not empty. Export to another folder.")
     record, params, constants = read_policy(source)
-    record = copy.deepcopy({key: value for key, value in record.items() if key != "data_position"})
-    for group in record["config"].values():  # an export gets shared, and nobody else has these folders
-        if isinstance(group, dict) and "path" in group:
-            group["path"] = None
-        if isinstance(group, dict) and "regions" in group:  # acting needs only their number
-            group["regions"] = ["marked"] * len(group["regions"])
+    record = {key: value for key, value in record.items() if key != "data_position"}
+    record["config"] = nest({field: shareable(field, value) for field, value in flatten(record["config"])})
 
     def write(partial: Path) -> None:
         write_tensors(partial / WEIGHTS, {"params": params, "constants": constants}, {})

@@ -55,7 +55,8 @@ def test_frames_are_encoded_once_for_each_backbone(tiny_backbone, monkeypatch):
     images = photographs(3, 40)
 
     def features(images, layers=(-1,)):
-        return feature_cache.cached_features(Backbone(str(tiny_backbone), 56, layers, "float32"), Frames.encode(images))
+        backbone = Backbone(str(tiny_backbone), 56, layers, "float32")
+        return np.asarray(feature_cache.cached_features(backbone, Frames.encode(images)))
 
     first = features(images)
     np.testing.assert_array_equal(features(images), first)

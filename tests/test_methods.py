@@ -99,8 +99,8 @@ def test_a_bad_observation_is_refused_by_name(policy, observation, change, messa
 def test_acting_sees_the_features_that_training_saw(policy, toy_episodes):
     frames = toy_episodes[0].frames
     images = {camera.name: frames[camera.name].decode()[9] for camera in toy.CAMERAS}
-    for name, features in policy._program.features(policy._program.backbone.params, images).items():
-        cached = cached_features(policy._program.backbone, frames[name])[9]
+    for name, features in policy._program.features(policy.backbone.params, images).items():
+        cached = cached_features(policy.backbone, frames[name])[9]
         assert np.abs(np.asarray(features, int) - cached).max() <= 1  # in the last bit of a bfloat16
 
 
@@ -138,7 +138,7 @@ def test_other_backbone_weights_are_refused(run, tmp_path):
 
 def test_the_backbone_may_have_moved(run, policy, tiny_backbone, tmp_path, observation):
     moved = gap_jax.load_policy(run[1], backbone=str(shutil.copytree(tiny_backbone, tmp_path / "model")))
-    assert moved._program.backbone.file.path.parent == tmp_path / "model"
+    assert moved.backbone.file.path.parent == tmp_path / "model"
     np.testing.assert_array_equal(moved.infer(observation)["actions"], policy.fork().infer(observation)["actions"])
 
 

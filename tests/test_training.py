@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import time
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from training_job import SETTINGS, member, objective
 
 from data_pipelines import storage
 from data_pipelines.errors import Stopped, UserError
-from data_pipelines.table import Column
+from data_pipelines.table import Column, StoredRows
 from gap_jax.training import checkpoints
 from gap_jax.training.loop import fit, fit_together
 from gap_jax.training.step import Given, Trainer, ema_decay, make_mesh
@@ -64,6 +65,19 @@ def test_streamed_data_trains_alike_and_a_slow_source_shows_as_data_wait(tmp_pat
     fit("Test", member(tmp_path, device_data_gb=0))
     np.testing.assert_allclose(losses(tmp_path), losses(uninterrupted), rtol=1e-5)
     assert storage.read_json_lines(tmp_path / "metrics.jsonl")[0]["data_wait"] > 0.01
+
+
+def test_rows_on_disk_equal_those_in_memory_and_hold_no_file_open(tmp_path):
+    rng = np.random.default_rng(0)
+    arrays = [rng.integers(0, 9999, (rng.integers(3, 9), 2, 3), np.uint16) for _ in range(40)]
+    for number, array in enumerate(arrays):
+        np.save(tmp_path / f"{number}.npy", array)
+    for kept in (slice(None), slice(1, None), slice(-1)):
+        column = Column([StoredRows.of(tmp_path / f"{number}.npy")[kept] for number in range(40)])
+        whole = np.concatenate([array[kept] for array in arrays])
+        np.testing.assert_array_equal(column.load(), whole, strict=True)
+        np.testing.assert_array_equal(column.take(rows := rng.integers(0, len(whole), 50)), whole[rows], strict=True)
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text()
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_is_not_saved(tmp_path):

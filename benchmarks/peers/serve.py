@@ -30,18 +30,17 @@ def seconds(name: str, at_least: float = 0.0) -> float:
 
 def keep_fastest(name: str, make: Make, modes: list[str]) -> dict[str, Any]:
     """Modes are eager or compiled, then float32 or bfloat16. On a GPU, compiling includes CUDA graphs."""
-    found, best = {}, None
     compile = functools.partial(torch.compile, mode="default" if DEVICE.type == "cpu" else "reduce-overhead")
-    calls.clear()
-    for mode in modes:
-        calls[mode] = make(compile if "compiled" in mode else lambda f: f, getattr(torch, mode.split("_")[1]))
-        found[mode] = {"first_call_s": seconds(mode)}
-        # A second call of seconds tells nothing new about a mode that is several times slower than another.
-        hopeless = best and "eager" in mode and found[mode]["first_call_s"] > max(5, 3 * found[best]["call_s"])
-        found[mode]["call_s"] = found[mode]["first_call_s"] if hopeless else seconds(mode, 1.0)
-        if not best or found[mode]["call_s"] < found[best]["call_s"]:
-            best, calls[name] = mode, calls[mode]
-        del calls[mode]
+
+    def first_call(mode: str) -> float:
+        calls.clear()
+        torch.compiler.reset()  # or earlier modes would use up the recompilations that it allows
+        calls[name] = make(compile if "compiled" in mode else lambda f: f, getattr(torch, mode.split("_")[1]))
+        return seconds(name)
+
+    found = {mode: {"first_call_s": first_call(mode), "call_s": seconds(name, 1.0)} for mode in modes}
+    if (best := min(modes, key=lambda mode: found[mode]["call_s"])) != modes[-1]:
+        first_call(best)
     return {"best": best, "modes": found, "torch": torch.__version__, "device": DEVICE.type}
 
 

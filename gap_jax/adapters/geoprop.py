@@ -51,5 +51,6 @@ class Grounding(nn.Module):
         tokens = [jnp.zeros((batch, 0))]
         for where, seen in wanted:
             sampled = (geometry.bilinear_shares(where, side)[:, None] @ cells)[:, 0]
-            tokens += [nn.LayerNorm()(nn.Dense(self.width)(sampled)) * seen[:, None], 1.0 * seen[:, None]]
+            # With a learned scale, a token could outgrow its training noise.
+            tokens += [nn.standardize(nn.Dense(self.width)(sampled)) * seen[:, None], 1.0 * seen[:, None]]
         return cells.reshape(grid.shape), jnp.concatenate(tokens, axis=-1)

@@ -10,7 +10,7 @@ from jaxtyping import Array
 from data_pipelines import rlds, storage
 from data_pipelines.episode import Camera
 from data_pipelines.progress import tracked
-from data_pipelines.table import join
+from data_pipelines.table import Rows, join
 from gap_jax import sources
 from gap_jax.adapters.adapter import make_adapter
 from gap_jax.adapters.gap_losses import gap_losses, mask_moments
@@ -34,7 +34,7 @@ def objective(config: Any, backbone: Backbone, proxy: rlds.Dataset) -> Objective
     weights = {name: weight for name, weight in settings.loss_weights.items() if weight}
     episodes, in_pairs = [], "repeatability" in weights
     for episode in tracked("Encoding the proxy", proxy, "episode"):
-        columns = {}
+        columns: dict[str, Rows] = {}
         for camera in proxy.spec.cameras:
             columns[camera.name] = cached_features(backbone, episode.frames[camera.name])
             columns[camera.mask] = mask_moments(episode.frames[camera.mask].decode(), len(proxy.spec.entities))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from data_pipelines import buckets, rlds, storage
 from data_pipelines.errors import UserError
 from data_pipelines.progress import tracked
-from data_pipelines.table import join
+from data_pipelines.table import Rows, join
 from gap_jax.affordances.text import embed
 from gap_jax.affordances.vocabulary import PARTS, PROMPTS
 from gap_jax.backbones.backbone import Backbone, PackedFeatures, unpack
@@ -61,7 +61,7 @@ def parts_data(settings: Any) -> rlds.Dataset:
 
 def objective(settings: Any, backbone: Backbone) -> Objective:
     data, side = parts_data(settings), FINER * backbone.feature_shape[0]
-    columns = [
+    columns: list[dict[str, Rows]] = [
         {
             "features": cached_features(backbone, episode.frames[camera.name]),
             "parts": part_shares(episode.frames[camera.mask].decode(), side),
@@ -69,6 +69,7 @@ def objective(settings: Any, backbone: Backbone) -> Objective:
         for episode in tracked("Encoding the parts", data, "episode")
         for camera in data.spec.cameras
     ]
+    table = join(columns)
     texts, head = jnp.asarray(embed(settings.text_encoder, list(PROMPTS))), AffordanceHead()
     selects = jnp.array([[part in own for part in PARTS] for own in PROMPTS.values()], jnp.float32)
 
@@ -82,7 +83,7 @@ def objective(settings: Any, backbone: Backbone) -> Objective:
         weights = 1 + wanted * 100 / (5 + wanted.sum((2, 3), keepdims=True)) ** 0.5 / 5
         return (weights * optax.sigmoid_binary_cross_entropy(logits, wanted)).mean() * 100, {}
 
-    return Objective(join(columns), lambda key: head.init(key, columns[0]["features"][:1], texts), loss)
+    return Objective(table, lambda key: head.init(key, table["features"].head(), texts), loss)
 
 
 def trained_head(settings: Any, backbone: Backbone) -> Any:

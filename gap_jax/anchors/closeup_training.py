@@ -21,9 +21,10 @@ from gap_jax.anchors.closeups import (
     Planes,
     Sighting,
     close_up_planes,
+    grip_camera,
     grip_of,
 )
-from gap_jax.anchors.priors import Priors
+from gap_jax.anchors.priors import Priors, is_fitting
 from gap_jax.geometry import View
 from gap_jax.layers import mean_where
 from gap_jax.runtime import over_first_axis
@@ -76,10 +77,14 @@ def picture_of(key: Array | None, image: Array, view: View, gaze: Gaze, priors: 
     return [plane * style.shown for plane in (*lit, inside)], changed
 
 
-def grip(key: Array, row: Batch, camera: Camera, priors: Priors, augment: bool) -> Planes:
-    view, (style_key, aim_key) = View.of(camera, row), jax.random.split(key)
-    gaze = Gaze.towards(view, row["pose"][:3] + augment * AIM_SPREADS[0] * jax.random.normal(aim_key, (3,)))
-    return picture_of(style_key if augment else None, row[camera.name], view, gaze, priors)[0]
+def grips_of(key: Array, batch: Batch, camera: Camera, priors: Priors, augment: bool) -> Float[Array, "b grip"]:
+    def see(key: Array, row: Batch) -> Planes:
+        view, (style_key, aim_key) = View.of(camera, row), jax.random.split(key)
+        gaze = Gaze.towards(view, row["pose"][:3] + augment * AIM_SPREADS[0] * jax.random.normal(aim_key, (3,)))
+        return picture_of(style_key if augment else None, row[camera.name], view, gaze, priors)[0]
+
+    seen = jnp.stack(jax.vmap(see)(jax.random.split(key, len(batch["row"])), batch), axis=-1)
+    return jax.vmap(grip_of)(seen, batch["pose"][:, 3]) * is_fitting(priors, batch["phase"])[:, None]
 
 
 def look(key: Array, row: Batch, camera: Camera, priors: Priors, augment: bool) -> dict[str, Any]:
@@ -115,7 +120,7 @@ def sighting_losses(sighting: Sighting, looks: Batch, oriented: Array) -> Metric
 
 
 def objective(network: CloseUpNetwork, cameras: list[Camera], priors: Priors, table: Table, augment: bool) -> Objective:
-    wrist = next((camera for camera in cameras if camera.mount == "wrist" and priors["fitted"].any()), None)
+    wrist = grip_camera(cameras) if priors["fitted"].any() else None
 
     def loss(params: Any, priors: Priors, batch: Batch, key: Array) -> tuple[Array, Metrics]:
         def look_at_all(keys: Array) -> list[dict[str, Any]]:
@@ -128,12 +133,9 @@ def objective(network: CloseUpNetwork, cameras: list[Camera], priors: Priors, ta
         # The loop also keeps XLA from fusing the planes with their stacking, which it cannot vectorise.
         by_camera = over_first_axis(look_at_all, jnp.moveaxis(keys, 2, 0))
         looks = jax.tree.map(lambda *x: jax.lax.collapse(jnp.stack(x, axis=1).swapaxes(0, 2), 0, 3), *by_camera)
-        grips = None
-        if wrist:
-            see = jax.vmap(functools.partial(grip, camera=wrist, priors=priors, augment=augment))
-            seen = jnp.stack(see(jax.random.split(jax.random.fold_in(key, 1), len(batch["row"])), batch), axis=-1)
-            grips = jax.vmap(grip_of)(seen, batch["pose"][:, 3]) * batch["fitting"][:, None]
-            grips = jnp.repeat(grips, len(cameras) * LOOKS, axis=0)
+        grips = wrist and jnp.repeat(
+            grips_of(jax.random.fold_in(key, 1), batch, wrist, priors, augment), len(cameras) * LOOKS, axis=0
+        )
         sighting: Any = network.apply(params, jnp.stack(looks["picture"], axis=-1), looks["axes"], grips)
         losses = sighting_losses(sighting, looks, jnp.asarray(priors["oriented"]))
         return sum(losses.values(), jnp.zeros(())), losses

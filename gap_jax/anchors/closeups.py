@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
+from data_pipelines.episode import Camera
 from gap_jax.geometry import View, transform
 from gap_jax.layers import Conv, Pointwise
 
@@ -90,6 +91,10 @@ def close_up_planes(
 
 def close_up(image: UInt8[Array, "height width 3"], view: View, gaze: Gaze) -> Float[Array, "size size 4"]:
     return jnp.stack(close_up_planes(image, view, gaze), axis=-1)
+
+
+def grip_camera(cameras: list[Camera]) -> Camera | None:
+    return next((camera for camera in cameras if camera.mount == "wrist"), None)
 
 
 def grip_of(picture: Float[Array, "size size 4"], yaw: Float[Array, ""]) -> Float[Array, " grip"]:

@@ -58,8 +58,7 @@ class Demonstrations:
                 }
                 columns |= {name: np.nan_to_num(arrays[name][rows]).astype(np.float32) for name in ("anchors", "pose")}
                 columns |= {c.name: read_frames(source.frames[c.name].select(arrays["step"][rows])) for c in cameras}
-                fitting = np.append(self.priors["fitted"], False)[arrays["phase"][rows]]
-                parts.append(columns | {"watched": watched[rows], "fitting": fitting})
+                parts.append(columns | {"watched": watched[rows], "phase": arrays["phase"][rows]})
                 bar.update()
         return join(parts)
 

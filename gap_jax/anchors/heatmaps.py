@@ -57,7 +57,7 @@ def objective(network: Adapter, cameras: list[Camera], adapters: Callable[[Array
     def init(key: Array) -> Any:
         params = {}
         for camera, camera_key in zip(cameras, jax.random.split(key, len(cameras)), strict=True):
-            fresh = network.init(camera_key, table[camera.name].parts[0][:1])["params"]
+            fresh = network.init(camera_key, table[camera.name].head())["params"]
             start = adapters(key)[camera.mount]["params"]
             params[camera.name] = {"params": start | {"pooler": {**fresh["pooler"], "conv": start["pooler"]["conv"]}}}
         return params

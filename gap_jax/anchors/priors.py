@@ -2,8 +2,9 @@
 
 import itertools
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Bool, Float, Int
 
 from gap_jax import heading
 from gap_jax.anchors.labels import Labels
@@ -58,3 +59,8 @@ def fit_priors(labels: Labels) -> Priors:
         "yaw": yaw,
         "yaw_range": np.maximum(yaw_range, LEAST_YAW_RANGE),
     }
+
+
+def is_fitting(priors: Priors, phase: Int[Array, "*batch"]) -> Bool[Array, "*batch"]:
+    """Whether the anchor that comes next is an insertion. None does in the last phase."""
+    return jnp.append(priors["fitted"], False)[phase]

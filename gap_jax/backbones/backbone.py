@@ -81,7 +81,7 @@ class Backbone:
                 f"{self.weights_digest}, not {sha256}). Restore the original file."
             )
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
         model = self.model
         return storage.fingerprint(

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jaxtyping import UInt8, UInt16
 
 from data_pipelines import storage
 from data_pipelines.episode import Frames
+from data_pipelines.table import StoredRows
 from gap_jax.backbones.backbone import CPU_BATCH, Backbone
 
 
@@ -24,14 +24,15 @@ def encode_frames(backbone: Backbone, frames: Frames, path: Path) -> None:
             file.write(np.asarray(backbone(padded))[: len(images)].tobytes())
 
 
-def cached_features(backbone: Backbone, frames: Frames) -> UInt16[np.ndarray, "steps grid grid channels"]:
+def cached_features(backbone: Backbone, frames: Frames) -> StoredRows:
+    """Packed, of the shape (steps, grid, grid, channels)."""
     folder = storage.cache_root() / "features" / backbone.fingerprint / frames.digest()[:32]
     storage.build_once(folder, lambda partial: encode_frames(backbone, frames, partial / "features.npy"))
-    return np.load(folder / "features.npy", mmap_mode="r")
+    return StoredRows.of(folder / "features.npy")
 
 
-def decoded_frames(frames: Frames) -> UInt8[np.ndarray, "steps height width 3"]:
-    """Mapped from the cache, so that memory does not grow with the dataset."""
+def decoded_frames(frames: Frames) -> StoredRows:
+    """Kept in the cache, so that memory does not grow with the dataset."""
     folder = storage.cache_root() / "frames" / frames.digest()[:32]
     storage.build_once(folder, lambda partial: np.save(partial / "frames.npy", frames.decode()))
-    return np.load(folder / "frames.npy", mmap_mode="r")
+    return StoredRows.of(folder / "frames.npy")

@@ -29,10 +29,11 @@ class KeypointSurvey:
         assert shot.truth is not None
         points, features = shot.policy.points(shot.observation, with_features=bool(self.finders))
         for camera in shot.policy.spec.cameras:
+            encoded = {shot.policy.backbone.fingerprint: features[camera.name][None]} if features else {}
             for stage, finder in self.finders.items():
-                alike = finder.backbone.fingerprint == shot.policy.backbone.fingerprint
-                seen = features[camera.name][None] if alike else finder.backbone(shot.observation[camera.name][None])
-                found = finder.points(seen, camera.mount, (camera.width, camera.height))
+                if (backbone := finder.backbone.fingerprint) not in encoded:
+                    encoded[backbone] = finder.backbone(shot.observation[camera.name][None])
+                found = finder.points(encoded[backbone], camera.mount, (camera.width, camera.height))
                 self.measure((shot.seed, stage, camera.name), found, 1, shot.truth)
             own = shot.policy.method.gripper_groups
             self.measure((shot.seed, AFTER, camera.name), points[camera.name], own, shot.truth)

@@ -16,8 +16,9 @@ from gap_jax import heading
 from gap_jax.adapters.adapter import Adapter
 from gap_jax.adapters.grouping import Points
 from gap_jax.anchors import closeup_training, conditioning, heatmaps, tracking
-from gap_jax.anchors.closeups import CloseUpNetwork, Gaze, close_up, grip_of
+from gap_jax.anchors.closeups import CloseUpNetwork, Gaze, close_up, grip_camera, grip_of
 from gap_jax.anchors.demonstrations import Demonstrations
+from gap_jax.anchors.priors import is_fitting
 from gap_jax.backbones.feature_cache import cached_features, decoded_frames
 from gap_jax.geometry import View
 from gap_jax.methods.base import Features, Method, Observation, Training, calibration_keys
@@ -92,7 +93,7 @@ class AnchorMethod(Method):
         head = self.diffusion(self.actions.size + 1)
 
         def init(key: Array) -> Any:
-            example = {name: jnp.asarray(column.parts[0][:1]) for name, column in table.items()}
+            example = {name: jnp.asarray(column.head()) for name, column in table.items()}
             return {"head": head.init(key, conditioning.condition(example, constants["priors"]["oriented"]).shape[-1])}
 
         def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:
@@ -110,12 +111,11 @@ class AnchorMethod(Method):
         return Memory(tracking.Belief.blank(len(constants["priors"]["centre"])), jnp.zeros((), jnp.int32))
 
     def grip(self, constants: Any, observation: Observation, gripper: Array, phase: Array) -> Array | None:
-        if "grip" not in constants["closeups"]["params"]:
+        if "grip" not in constants["closeups"]["params"] or not (camera := grip_camera(self.spec.cameras)):
             return None
-        camera = next(camera for camera in self.spec.cameras if camera.mount == "wrist")
-        view, fitting = View.of(camera, observation), jnp.append(constants["priors"]["fitted"], False)[phase]
+        view = View.of(camera, observation)
         picture = close_up(observation[camera.name], view, Gaze.towards(view, gripper[:3]))
-        return fitting * grip_of(picture, gripper[3])[None]
+        return is_fitting(constants["priors"], phase) * grip_of(picture, gripper[3])[None]
 
     def scene(
         self, constants: Any, observation: Observation, features: Features, gripper: Array, phase: Array

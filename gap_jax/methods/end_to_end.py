@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from data_pipelines.episode import DatasetSpec, Frames
 from data_pipelines.errors import UserError
+from data_pipelines.table import Rows
 from gap_jax import geometry
 from gap_jax.adapters.grouping import Points
 from gap_jax.backbones.backbone import Backbone, preprocess
@@ -29,7 +30,7 @@ class EndToEndMethod(PooledMethod):
             )
         self.backbone = Backbone(**config.backbone)
 
-    def camera_column(self, training: Training, frames: Frames) -> np.ndarray:
+    def camera_column(self, training: Training, frames: Frames) -> Rows:
         return decoded_frames(frames)
 
     def crop_size(self, images: Array) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from data_pipelines.episode import Camera
+from data_pipelines.table import Rows
 from gap_jax import geometry
 from gap_jax.adapters.adapter import expected_places
 from gap_jax.anchors.demonstrations import Demonstrations
@@ -26,7 +27,7 @@ def project_anchors(camera: Camera, row: dict[str, Any]) -> tuple[Array, Array]:
 
 
 class FlatAnchorMethod(PooledMethod):
-    def examples(self, training: Training) -> list[dict[str, np.ndarray]]:
+    def examples(self, training: Training) -> list[dict[str, Rows]]:
         demos = Demonstrations(self.config, training.dataset, self.actions)
         episodes = super().examples(training)
         for columns, labelled in zip(episodes, demos.episodes, strict=True):

@@ -13,7 +13,7 @@ from data_pipelines.chunks import action_chunks, histories
 from data_pipelines.episode import GOAL, GRIPPER_OPENING, GRIPPER_POSE, STATE, Camera, DatasetSpec, Frames
 from data_pipelines.errors import UserError
 from data_pipelines.progress import tracked
-from data_pipelines.table import Table, join
+from data_pipelines.table import Rows, Table, join
 from gap_jax import geometry, heading
 from gap_jax.adapters.adapter import Grid, Pooled, make_adapter
 from gap_jax.adapters.geoprop import Grounding
@@ -65,7 +65,7 @@ class PooledMethod(Method):
             parts[GRIPPER_POSE] = jnp.concatenate([parts[GRIPPER_POSE][..., :3], two_axes(parts[GRIPPER_POSE])], -1)
         return jnp.concatenate(list(parts.values()), axis=-1)
 
-    def camera_column(self, training: Training, frames: Frames) -> np.ndarray:
+    def camera_column(self, training: Training, frames: Frames) -> Rows:
         return cached_features(training.backbone, frames)
 
     def camera_inputs(self, observation: Observation, features: Features) -> dict[str, Any]:
@@ -102,10 +102,11 @@ class PooledMethod(Method):
         to steer by its closest view."""
         noise, cameras = self.config.adapter.noise, self.spec.cameras
         has_wrist = any(camera.mount == "wrist" for camera in cameras)
+        is_far = [has_wrist and camera.mount == "fixed" for camera in cameras]
         pooled, tokens = self.look(params, batch, key)
         parts = [view.vector for view in pooled] + tokens
-        spreads = [noise.far_keypoints if has_wrist and c.mount == "fixed" else noise.keypoints for c in cameras]
-        spreads += [noise.state] * len(tokens)
+        spreads = [noise.far_keypoints if far else noise.keypoints for far in is_far]
+        spreads += [noise.far_tokens if far else noise.tokens for far in is_far if tokens]
         if self.state_keys:
             steers_by_wrist = has_wrist and GRIPPER_POSE in self.state_keys and GOAL not in self.state_keys
             parts += jnp.split(normalise(self.state(batch), constants["state"]), [2 * steers_by_wrist], axis=-1)
@@ -119,13 +120,13 @@ class PooledMethod(Method):
         yaw = heading.pose_and_tilt(observation[GRIPPER_POSE], constants["reference"])[0][..., 3:]
         return heading.turn_actions(chunks, direction * yaw, self.actions)
 
-    def examples(self, training: Training) -> list[dict[str, np.ndarray]]:
+    def examples(self, training: Training) -> list[dict[str, Rows]]:
         episodes, count = {}, len(training.dataset)
         # In an order of its own, so that workers who want the same features encode different ones instead of queueing.
         for number in tracked("Encoding demonstrations", random.SystemRandom().sample(range(count), count), "episode"):
             episode = self.prepared(training.dataset[number])
             assert episode.actions is not None
-            columns = {key: episode.arrays[key] for key in self.array_keys}
+            columns: dict[str, Any] = {key: episode.arrays[key] for key in self.array_keys}
             columns |= {
                 history_of(key): histories(columns[key], self.config.execute_steps) for key in self.history_keys
             }
@@ -153,7 +154,7 @@ class PooledMethod(Method):
     def objective_on(self, table: Table, adapters: Callable[[Array], Any], given: dict[str, Any]) -> Objective:
         """`given` are further parameters, as they start."""
         constants, head = self.statistics(table), self.diffusion(self.actions.size)
-        example: Any = {key: column.take(np.zeros(1, int)) for key, column in table.items()}
+        example: Any = {key: column.head() for key, column in table.items()}
 
         def init(key: Array) -> Any:
             params = given | {"adapters": {camera.name: adapters(key)[camera.mount] for camera in self.spec.cameras}}

@@ -24,7 +24,7 @@ from gap_jax.training.log import MetricsLog, Sink
 from gap_jax.training.step import Given, Objective, Settings, Trainer, TrainState, make_mesh
 
 MAX_STEPS_A_CALL = 50
-MAX_STREAMED_BYTES_A_CALL = 64e6
+MAX_STREAMED_BYTES_A_CALL = 16e6  # joining batches copies them while the device waits
 LOG_EVERY = 50
 
 
