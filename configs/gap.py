@@ -12,7 +12,7 @@ NOISE = {
     "far_keypoints": 0.15,
     "state": 0.05,
     "horizontal_position": 1.0,
-    "tokens": 1.0,
+    "tokens": 0.4,
     "far_tokens": 3.0,
 }
 PAPER = {
@@ -25,6 +25,7 @@ PAPER = {
         "keypoints": (12, 4),
         "learning_rate_scale": 1.0,
         "heading_frame": False,
+        "geoprop": {"with_height": False},
         "noise": dict.fromkeys(NOISE, 0.0),
     },
     "pretrain": {"steps": 10_000, "batch_size": 64, "learning_rate": 3e-4},
@@ -52,7 +53,7 @@ def get_config(variant: str = "", name: str = "gap") -> ConfigDict:
     config.name = f"{name}:{variant}" if variant else name
     config.method = "pooled"
     config.adapter.proprioception = "plain"
-    config.adapter.geoprop = {"width": 16, "film": True, "state_token": True, "look_ahead": 4}
+    config.adapter.geoprop = {"width": 16, "film": True, "with_height": True, "state_token": True, "look_ahead": 4}
     config.adapter.heads = 8
     config.adapter.learning_rate_scale = 0.5
     config.adapter.heading_frame = True

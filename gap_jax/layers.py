@@ -29,8 +29,13 @@ def project(
 def project_gradients(dtype: str, inputs: tuple[Array, Array], upstream: Array) -> tuple[Array, Array]:
     # Left to itself, XLA widens and transposes the large operand instead of the small ones, at five times the cost.
     rows, kernel = inputs
-    to_kernel = pinned(matmul(pinned(upstream.T), rows, dtype)).T
-    return matmul(upstream, pinned(kernel.T), dtype).astype(rows.dtype), to_kernel.astype(kernel.dtype)
+    if len(rows) < len(kernel):
+        to_kernel = matmul(pinned(rows.T), upstream, dtype)
+        to_rows = pinned(matmul(kernel, pinned(upstream.T), dtype)).T
+    else:
+        to_kernel = pinned(matmul(pinned(upstream.T), rows, dtype)).T
+        to_rows = matmul(upstream, pinned(kernel.T), dtype)
+    return to_rows.astype(rows.dtype), to_kernel.astype(kernel.dtype)
 
 
 project.defvjp(lambda rows, kernel, dtype: (project(rows, kernel, dtype), (rows, kernel)), project_gradients)

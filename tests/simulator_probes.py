@@ -1,11 +1,13 @@
 """Measurements that tests have a simulator worker make."""
 
+import contextlib
 import dataclasses
 import os
+from unittest import mock
 
 import numpy as np
 
-from data_pipelines import maniskill_h5
+from data_pipelines import maniskill_h5, storage
 from gap_jax.sim.demonstrating import expert_actions, expert_episode
 from gap_jax.sim.environment import open_environment, spec_for
 from gap_jax.sim.truth import Progress
@@ -27,6 +29,19 @@ def cube_in_each_camera(task, actor):
     for camera in environment.spec.cameras:
         observation[camera.mask] = truth.sights[camera.name].mask == truth.entities.index(cube.name) + 1
     return environment.spec, observation, (environment.base_pose.inv() * cube.pose.sp).p
+
+
+def frames_with_each_shader():
+    """With ours, and with SAPIEN's own, and whether each of our files names the table of reflections."""
+    from gap_jax.sim.maniskill import shaders
+
+    environment, frames = environment_of("StackCube-v1", image_size=224), []
+    for suited_to in (shaders.suited_to, lambda task: contextlib.nullcontext()):
+        with mock.patch.object(shaders, "suited_to", suited_to):
+            environment.reset(3)
+            frames.append([environment.observe()[name] for name in ("image", "wrist_image")])
+    texts = [path.read_text() for path in (storage.cache_root() / "renderer").glob("shaders-*/minimal/*.frag")]
+    return *frames, ["BRDFLUT" in text for text in texts]
 
 
 def replay(path, number, wrong_seed=False):

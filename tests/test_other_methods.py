@@ -112,8 +112,8 @@ def test_look_ahead_follows_a_parabola():
 def test_geoprop_modulates_only_the_grippers_cell_and_none_if_it_is_out_of_view_or_behind(place, cell):
     view = View(toy.intrinsics(28)[None], toy.looking_down([0.6, 0, 0.5])[None], jnp.array([[28.0, 28]]))
     grid = jax.random.normal(jax.random.key(0), (1, 4, 4, 3))
-    inputs = grid, view, jnp.array([[place] * 4]), jnp.ones((1, 7))
-    (modulated, tokens), _ = Grounding(5, True, True, 4).init_with_output(jax.random.key(1), *inputs)
+    inputs = grid, view, jnp.array([[place] * 4]), jnp.ones((1, 7)), jnp.zeros((1, 1))
+    (modulated, tokens), _ = Grounding(5, True, True, True, 4).init_with_output(jax.random.key(1), *inputs)
     assert [tuple(own) for own in np.argwhere((modulated != grid)[0].any(-1))] == [cell] * bool(cell)
     assert tokens.shape == (1, 12) and bool(tokens.all()) == bool(tokens.any()) == bool(cell)
 

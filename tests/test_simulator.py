@@ -43,6 +43,12 @@ def test_calibration_puts_a_cube_on_its_pixels_in_both_cameras(worker, task, act
     assert set(spec.arrays) - calibration == {"state", "gripper_pose", "gripper_opening", *["goal"] * goal}
 
 
+def test_frames_are_the_same_without_the_table_of_a_skys_reflections(worker):
+    ours, sapiens, names_table = worker.submit(probes.frames_with_each_shader).result()
+    np.testing.assert_array_equal(ours, sapiens)
+    assert names_table and not any(names_table)
+
+
 def test_five_converted_demonstrations_succeed_in_evaluation_and_fail_negated(worker, planner_demos):
     for number in range(5):
         episode = worker.submit(probes.replay, planner_demos / "StackCube-v1" / "trajectory.h5", number).result()

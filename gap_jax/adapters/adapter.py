@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from gap_jax.backbones.backbone import PackedFeatures, unpack
 from gap_jax.geometry import cell_centres
 from gap_jax.layers import Pointwise
+from gap_jax.precision import fast_dtype
 
 Grid = Float[Array, "b grid grid channels"]
 Maps = Float[Array, "b cells k"]  # each sums to 1 over the cells of a square grid
@@ -27,7 +28,7 @@ class Adapter(nn.Module):
     bottleneck: int  # makes the pooler affordable on a CPU; 0 for none
 
     def setup(self) -> None:
-        self.neck = Pointwise(self.bottleneck)
+        self.neck = Pointwise(self.bottleneck, fast_dtype())
 
     def grid(self, features: PackedFeatures) -> Grid:
         return self.neck(unpack(features)) if self.bottleneck else unpack(features)

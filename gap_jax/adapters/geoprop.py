@@ -30,19 +30,26 @@ def locate(views: View, points: Float[Array, "b 3"]) -> tuple[Float[Array, "b 2"
 class Grounding(nn.Module):
     width: int
     film: bool
+    with_height: bool
     state_token: bool
     look_ahead: int  # steps; 0 for no token
 
     @nn.compact
     def __call__(
-        self, grid: Grid, views: View, positions: Float[Array, "b steps 3"], posture: Float[Array, "b posture"]
+        self,
+        grid: Grid,
+        views: View,
+        positions: Float[Array, "b steps 3"],
+        posture: Float[Array, "b posture"],
+        height: Float[Array, "b 1"],
     ) -> tuple[Grid, Float[Array, "b tokens"]]:
         """The grid with the gripper's cell modulated, and the tokens. One that is out of view is 0, and says so."""
         batch, side, _, channels = grid.shape
         place, in_view = locate(views, positions[:, -1])
         cells = grid.reshape(batch, -1, channels).astype(jnp.float32)
         if self.film:
-            hidden = nn.silu(nn.Dense(2 * self.width)(jnp.concatenate([place, posture], axis=-1)))
+            state = jnp.concatenate([place, posture, *[height] * self.with_height], axis=-1)
+            hidden = nn.silu(nn.Dense(2 * self.width)(state))
             scale, shift = jnp.split(nn.Dense(2 * channels)(hidden)[:, None], 2, axis=-1)
             aligned = jax.nn.one_hot(geometry.bilinear_shares(place, side).argmax(-1), side**2) * in_view[:, None]
             cells += aligned[..., None] * (scale * cells + shift)

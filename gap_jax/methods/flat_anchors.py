@@ -44,7 +44,8 @@ class FlatAnchorMethod(PooledMethod):
 
         def loss(params: Any, constants: Any, batch: Batch, key: Array) -> tuple[Array, Metrics]:
             known = batch["anchor_known"]
-            points = jnp.stack([expected_places(view.maps) for view in self.look(params, batch)[0]], axis=1)  # type: ignore[arg-type]
+            views: Any = self.look(params, constants, batch)[0]
+            points = jnp.stack([expected_places(view.maps) for view in views], axis=1)
             points = points[:, :, -known.shape[-1] :]
             miss = mean_where(jnp.abs(points - batch["anchor_points"]).sum(-1), known)
             return plain.loss(params, constants, batch, key)[0] + LABEL_WEIGHT * miss, {"anchors": miss}

@@ -76,20 +76,23 @@ class PooledMethod(Method):
         """From those to features. Only training has a key."""
         return batch
 
-    def grounding_inputs(self, camera: Camera, grid: Grid, batch: Batch) -> tuple[Any, ...]:
+    def grounding_inputs(self, constants: Any, camera: Camera, grid: Grid, batch: Batch) -> tuple[Any, ...]:
         pose, opening = batch[GRIPPER_POSE], batch.get(GRIPPER_OPENING, jnp.zeros((len(grid), 0)))
         views = jax.vmap(lambda row: geometry.View.of(camera, row))({key: batch[key] for key in self.array_keys})
         positions = batch.get(history_of(GRIPPER_POSE), pose[:, None])[..., :3]
-        return grid, views, positions, jnp.concatenate([two_axes(pose), 2 * opening - 1], axis=-1)
+        posture = jnp.concatenate([two_axes(pose), 2 * opening - 1], axis=-1)
+        return grid, views, positions, posture, normalise(pose[:, 2:3], constants["height"])
 
-    def look(self, params: Any, batch: Batch, key: Array | None = None) -> tuple[list[Pooled], list[Array]]:
+    def look(
+        self, params: Any, constants: Any, batch: Batch, key: Array | None = None
+    ) -> tuple[list[Pooled], list[Array]]:
         """What each camera's pooler gives, and GeoProp's tokens."""
         features, pooled, tokens = self.encode(params, batch, key), [], []
         for camera in self.spec.cameras:
             weights = params["adapters"][camera.name]
             grid = self.adapter.apply(weights, features[camera.name], method="grid")
             if self.grounding:
-                inputs = self.grounding_inputs(camera, grid, batch)
+                inputs = self.grounding_inputs(constants, camera, grid, batch)
                 grid, token = self.grounding.apply(params["geoprop"][camera.name], *inputs)
                 tokens.append(token)
             pooled.append(self.adapter.apply(weights, grid, method="pool"))
@@ -103,7 +106,7 @@ class PooledMethod(Method):
         noise, cameras = self.config.adapter.noise, self.spec.cameras
         has_wrist = any(camera.mount == "wrist" for camera in cameras)
         is_far = [has_wrist and camera.mount == "fixed" for camera in cameras]
-        pooled, tokens = self.look(params, batch, key)
+        pooled, tokens = self.look(params, constants, batch, key)
         parts = [view.vector for view in pooled] + tokens
         spreads = [noise.far_keypoints if far else noise.keypoints for far in is_far]
         spreads += [noise.far_tokens if far else noise.tokens for far in is_far if tokens]
@@ -143,6 +146,8 @@ class PooledMethod(Method):
         constants["actions"] = fit_range(chunks.reshape(-1, self.actions.size), "action")
         if self.state_keys:
             constants["state"] = fit_range(np.asarray(self.state(arrays)), "state")
+        if self.grounding:
+            constants["height"] = fit_range(arrays[GRIPPER_POSE][:, 2:3], "height")
         return constants
 
     def table(self, training: Training) -> Table:
@@ -160,7 +165,7 @@ class PooledMethod(Method):
             params = given | {"adapters": {camera.name: adapters(key)[camera.mount] for camera in self.spec.cameras}}
             for number, camera in enumerate(self.spec.cameras if self.grounding else []):
                 grid = self.adapter.apply(params["adapters"][camera.name], example[camera.name], method="grid")
-                inputs = jax.random.fold_in(key, number), *self.grounding_inputs(camera, grid, example)
+                inputs = jax.random.fold_in(key, number), *self.grounding_inputs(constants, camera, grid, example)
                 params.setdefault("geoprop", {})[camera.name] = self.grounding.init(*inputs)
             return params | {"head": head.init(key, self.condition(params, constants, example)[0].shape[-1])}
 
@@ -187,7 +192,7 @@ class PooledMethod(Method):
     def points(
         self, params: Any, constants: Any, memory: Any, observation: Observation, features: Features
     ) -> dict[str, Points]:
-        pooled, _ = self.look(params, self.batch_of_one(observation, features))
+        pooled, _ = self.look(params, constants, self.batch_of_one(observation, features))
         shares = self.config.adapter.keypoints if self.gripper_groups else None
         return {
             camera.name: grouped_points(view.maps, shares, np.array([camera.width, camera.height]))

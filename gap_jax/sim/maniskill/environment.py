@@ -21,7 +21,7 @@ from data_pipelines.episode import (
 )
 from data_pipelines.errors import UserError
 from gap_jax.sim.environment import Observation
-from gap_jax.sim.maniskill import inspection, sensing, variations
+from gap_jax.sim.maniskill import inspection, sensing, shaders, variations
 from gap_jax.sim.renderer import BACKEND_VARIABLE
 from gap_jax.sim.shifts import UNCHANGED, Variation
 from gap_jax.sim.truth import Sight, Touch, Truth
@@ -116,12 +116,13 @@ class ManiSkillEnvironment:
 
     def reset(self, seed: int, state: dict[str, Any] | None = None, variation: Variation = UNCHANGED) -> None:
         # Rebuilding the scene clears the physics engine's caches, which would carry over from the last episode.
-        with variations.varied(self.task, self.name, variation):
-            self.task.reset(seed=seed, options={"reconfigure": True})
-        if state is not None:
-            self.task.set_state_dict(state)
-            self.task.agent.controller.reset()
-        sensing.equip(self.task, self.image_size)
+        with shaders.suited_to(self.task):
+            with variations.varied(self.task, self.name, variation):
+                self.task.reset(seed=seed, options={"reconfigure": True})
+            if state is not None:
+                self.task.set_state_dict(state)
+                self.task.agent.controller.reset()
+            sensing.equip(self.task, self.image_size)
         self.toucher = inspection.Toucher(self.task, self.name)
 
     def step(self, action: np.ndarray) -> bool:
