@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import limits
 import side_by_side
 from parts import UNET, PlainBatches, action_chunk, time_backbone, time_calls, time_sampler, time_training
 
@@ -44,6 +45,7 @@ def main() -> None:
         "backbone_base_batch_2": lambda: time_backbone(768, 2),
         "sampler_mlp_ddim_10": time_sampler,
         "sampler_unet_ddim_10": lambda: time_sampler(denoiser="unet", widths=(64, 128, 256)),
+        "limits": lambda: limits.time_limits(make_batches),
     }
     if arguments.peer:
         cases |= side_by_side.Peer(arguments.peer, arguments.peer_modes, make_batches).cases()

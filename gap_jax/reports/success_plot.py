@@ -23,7 +23,7 @@ Lines = dict[str, dict[Any, Cell]]  # by name, and then by a number or an `Error
 
 
 def success_plot(title: str, quantity: str, lines: Lines) -> str:
-    axes = (figure := Figure(figsize=(7.2, 3.6), layout="constrained")).subplots()
+    axes = (figure := Figure(figsize=(7.2, 4.4), layout="constrained")).subplots()
     shown = dict(list(lines.items())[:MAX_LINES])
     values = sorted({value for line in shown.values() for value in line})
     places = {value: number if isinstance(value, Error) else value for number, value in enumerate(values)}
@@ -38,5 +38,5 @@ def success_plot(title: str, quantity: str, lines: Lines) -> str:
     axes.set_xticks(list(places.values()), list(map(str, places)))
     axes.spines[["top", "right"]].set_visible(False)
     names = [name.replace("$", r"\$") for name in shown]
-    figure.legend(handles, names, frameon=False, fontsize=8, loc="outside right upper")
+    figure.legend(handles, names, frameon=False, fontsize=8, loc="outside lower center")
     return png_uri(figure)
