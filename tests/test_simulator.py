@@ -49,6 +49,14 @@ def test_frames_are_the_same_without_the_table_of_a_skys_reflections(worker):
     assert names_table and not any(names_table)
 
 
+def test_a_linked_cache_uses_the_renderer_that_is_installed(tmp_path, monkeypatch):
+    installed = renderer.software_renderer(own := renderer.RENDERERS["maniskill"])
+    (tmp_path / "gap-jax").symlink_to(installed.parents[1])
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(renderer.shutil, "rmtree", lambda *_, **__: pytest.fail("it is installed again"))
+    assert renderer.software_renderer(own) == installed
+
+
 def test_five_converted_demonstrations_succeed_in_evaluation_and_fail_negated(worker, planner_demos):
     for number in range(5):
         episode = worker.submit(probes.replay, planner_demos / "StackCube-v1" / "trajectory.h5", number).result()

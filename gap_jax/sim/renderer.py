@@ -131,7 +131,8 @@ def software_variables(prefix: Path, renderer: Renderer, with_own: bool = True) 
 
 
 def software_renderer(renderer: Renderer) -> Path:
-    prefix = storage.cache_root() / "renderer" / storage.fingerprint(renderer.packages)
+    # Resolved, or reaching the same cache through a link would install it anew under those who are using it.
+    prefix = (storage.cache_root() / "renderer").resolve() / storage.fingerprint(renderer.packages)
     # Packages record their own path, so the folder is filled in place, and the marker holds the path that worked.
     marker = prefix / "complete"
     with storage.lock_beside(prefix):
