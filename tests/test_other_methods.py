@@ -150,7 +150,7 @@ def test_afford2act_tracks_in_rollouts_as_it_did_in_training(afford2act, toy_epi
 
 
 @pytest.mark.parametrize(
-    ("name", "runs"), [("paper", 498), ("losses", 21), ("proxy_domain", 9), ("evidence", 18), ("proprioception", 9)]
+    ("name", "runs"), [("paper", 498), ("losses", 21), ("proxy_domain", 9), ("evidence", 18), ("proprioception", 10)]
 )
 def test_the_shipped_sweeps_make_their_plans(name, runs, tmp_path, monkeypatch):
     monkeypatch.setenv("GAP_JAX_PAPER", str(tmp_path))
