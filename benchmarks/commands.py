@@ -24,7 +24,6 @@ SMALL = {
     "backbone.layers": (1,),
     "proxy.episodes": 4,
     "proxy.image_size": 96,
-    "affordance.episodes": 4,
     "eval.episodes": 2,
     "eval.max_steps": 16,
     "eval.keypoint_episodes": 1,
@@ -56,14 +55,12 @@ class Stopwatch:
     def __init__(self, cache: Path):
         self.cache, self.found = empty_cache(cache), {}
 
-    def python(self, name: str, *arguments: Any) -> str:
-        seconds, peak, _, printed = processes.python(*arguments, cache=self.cache)
-        self.found[name] = {"seconds": round(seconds, 2), "peak_mb": round(peak)}
-        return printed
+    def note(self, name: str, measured: processes.Measured) -> None:
+        self.found[name] = {"seconds": round(measured.seconds, 2), "peak_mb": round(measured.peak_mb)}
 
-    def __call__(self, name: str, *arguments: Any) -> str:
+    def __call__(self, name: str, *arguments: Any) -> None:
         """`name` begins with the command's."""
-        return self.python(name, "-m", "gap_jax", name.split()[0], *arguments)
+        self.note(name, processes.command(name.split()[0], *arguments, cache=self.cache))
 
     def serve(self, run: Path) -> None:
         started, streams = time.perf_counter(), {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
@@ -105,7 +102,7 @@ def time_data_commands(demos: int) -> dict[str, Any]:
 
 
 def time_method(method: str, demos: int) -> dict[str, Any]:
-    """Cold is with an empty cache, and warm with what the same command left there for another seed or other scenes."""
+    """Cold is with an empty cache, and warm with what the same command left there for another seed."""
     with tempfile.TemporaryDirectory() as temporary:
         folder, flags = Path(temporary), flags_of(method, recorded(demos), demos)
         timed, run = Stopwatch(folder / "cache"), folder / "run"
@@ -118,7 +115,9 @@ def time_method(method: str, demos: int) -> dict[str, Any]:
         timed("export", run, folder / "export")
         shutil.rmtree(timed.cache / "gap-jax" / "compiled")
         for state in ("cold", "warm"):
-            timed.python(f"load_policy {state}", "-c", FIRST_ACTION, folder / "export")
+            timed.note(
+                f"load_policy {state}", processes.python("-c", FIRST_ACTION, folder / "export", cache=timed.cache)
+            )
         timed.serve(run)
     return timed.found
 

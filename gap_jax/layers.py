@@ -29,7 +29,7 @@ def project(
 def project_gradients(dtype: str, inputs: tuple[Array, Array], upstream: Array) -> tuple[Array, Array]:
     # Left to itself, XLA widens and transposes the large operand instead of the small ones, at five times the cost.
     rows, kernel = inputs
-    if len(rows) < len(kernel):
+    if len(rows) < len(kernel):  # the kernel is the large one, as in a U-Net
         to_kernel = matmul(pinned(rows.T), upstream, dtype)
         to_rows = pinned(matmul(kernel, pinned(upstream.T), dtype)).T
     else:

@@ -15,7 +15,6 @@ import safetensors.numpy
 from data_pipelines import buckets, storage
 from data_pipelines.errors import UserError
 from data_pipelines.records import flatten, nest
-from gap_jax.config import MODELS, PATHS
 
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS, ADAPTER = "policy.json", "policy.safetensors", "adapter.safetensors"
@@ -96,8 +95,8 @@ def shareable(field: str, value: Any) -> Any:
     """Nobody else has the user's folders. Acting needs the backbone, and the number of marked regions."""
     if field == "adapter.regions":
         return ["marked"] * len(value)
-    is_private = field in PATHS and (field not in MODELS or Path(str(value)).is_absolute())
-    return None if is_private and field != "backbone.name" else value
+    is_local_encoder = field == "affordance.text_encoder" and Path(str(value)).is_absolute()
+    return None if field.endswith(".path") or is_local_encoder else value
 
 
 def export(source: str, destination: Path) -> Path:

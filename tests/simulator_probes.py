@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 
-from data_pipelines import maniskill_h5, storage
+from data_pipelines import maniskill_h5
 from gap_jax.sim.demonstrating import expert_actions, expert_episode
 from gap_jax.sim.environment import open_environment, spec_for
 from gap_jax.sim.truth import Progress
@@ -40,7 +40,7 @@ def frames_with_each_shader():
         with mock.patch.object(shaders, "suited_to", suited_to):
             environment.reset(3)
             frames.append([environment.observe()[name] for name in ("image", "wrist_image")])
-    texts = [path.read_text() for path in (storage.cache_root() / "renderer").glob("shaders-*/minimal/*.frag")]
+    texts = [path.read_text() for path in shaders.skyless().glob("minimal/*.frag")]
     return *frames, ["BRDFLUT" in text for text in texts]
 
 

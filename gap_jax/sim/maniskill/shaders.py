@@ -4,6 +4,7 @@ SAPIEN fills it for any shader that names it. Without a sky it is multiplied by 
 """
 
 import contextlib
+import functools
 import importlib.metadata
 import os
 import re
@@ -30,14 +31,19 @@ def write_skyless(folder: Path) -> None:
         path.write_text(text)
 
 
+@functools.cache
+def skyless() -> Path:
+    key = storage.fingerprint(importlib.metadata.version("sapien"), EDITS)
+    storage.build_once(folder := storage.cache_root() / "renderer" / f"shaders-{key}", write_skyless)
+    return folder
+
+
 @contextlib.contextmanager
 def suited_to(task: Any) -> Iterator[None]:
     """For the cameras that are made inside it."""
     search = sapien.pysapien.render._internal_set_shader_search_path
     if os.environ[BACKEND_VARIABLE] == "cpu" and task.scene.sub_scenes[0].render_system.cubemap is None:
-        key = storage.fingerprint(importlib.metadata.version("sapien"), EDITS)
-        storage.build_once(folder := storage.cache_root() / "renderer" / f"shaders-{key}", write_skyless)
-        search(str(folder))
+        search(str(skyless()))
     try:
         yield
     finally:
