@@ -9,8 +9,6 @@ import numpy as np
 import parts
 
 from gap_jax import config as configs
-from gap_jax.backbones.backbone import encode
-from gap_jax.backbones.vit import VisionTransformer
 from gap_jax.heads.diffusion import Diffusion
 from gap_jax.precision import fast_dtype, matmul
 
@@ -31,9 +29,8 @@ def work_of(function: Callable[..., Any], *inputs: Any) -> np.ndarray:
 
 
 def backbone(width: int) -> tuple[float, np.ndarray]:
-    model, images = VisionTransformer(width, heads=width // 64, dtype=fast_dtype()), np.zeros((2, 224, 224, 3), "uint8")
-    work = work_of(lambda *inputs: encode(model, 224, *inputs), parts.random_weights(model), images)
-    return parts.time_backbone(width, len(images))["median_ms"], work
+    function, *inputs = parts.random_encoding(width, batch=2)
+    return parts.time_calls(lambda: function(*inputs))["median_ms"], work_of(function, *inputs)
 
 
 def training_step(overrides: list[str], make_batches: Any) -> tuple[float, np.ndarray]:

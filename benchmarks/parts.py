@@ -145,11 +145,15 @@ def action_chunk() -> Callable[[], Any]:
     return functools.partial(policy.infer, policy.example_observation())
 
 
-def time_backbone(width: int, batch: int) -> dict[str, float]:
+def random_encoding(width: int, batch: int) -> tuple[Callable[..., Any], Any, jax.Array]:
+    """A DINOv2, with weights and images to call it on."""
     model = VisionTransformer(width, heads=width // 64, dtype=fast_dtype())
-    params, rng = random_weights(model), np.random.default_rng(0)
-    images = jnp.asarray(rng.integers(0, 256, (batch, 224, 224, 3), np.uint8))
-    timing = time_calls(lambda: encode(model, 224, params, images))
+    images = np.random.default_rng(0).integers(0, 256, (batch, 224, 224, 3), np.uint8)
+    return functools.partial(encode, model, 224), random_weights(model), jnp.asarray(images)
+
+
+def time_backbone(width: int, batch: int) -> dict[str, float]:
+    timing = time_calls(functools.partial(*random_encoding(width, batch)))
     return timing | {"images_per_second": 1e3 * batch / timing["median_ms"]}
 
 

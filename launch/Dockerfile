@@ -7,4 +7,4 @@ COPY configs /src/configs
 COPY launch /src/launch
 RUN pip install --no-cache-dir /src "jax[tpu]" && rm -r /src
 # So that hundreds of hosts do not each fetch the weights.
-RUN python -c "from gap_jax.backbones.dinov2_weights import locate; locate('facebook/dinov2-small')"
+RUN python -c "from gap_jax.backbones.files import WeightFile; print(WeightFile.locate('facebook/dinov2-small').path)"

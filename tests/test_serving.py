@@ -24,6 +24,7 @@ import gap_jax
 from data_pipelines import storage
 from data_pipelines.errors import UserError
 from data_pipelines.options import Options
+from gap_jax import saved
 from gap_jax.cli import main
 from gap_jax.reports.video import encode_video
 from gap_jax.serving import protocol, server, session
@@ -283,3 +284,10 @@ def test_fingers_that_open_unasked_mark_a_new_episode():
     for chunk, crossed in [(holding, False), (holding, True), (-holding, False)]:
         boundaries.note(here, toy.HELD, chunk, toy.ACTIONS)
         assert (boundaries.crossed(here, 1.0), boundaries.crossed(here, toy.HELD)) == (crossed, False)
+
+
+def test_an_export_names_no_folder_of_its_maker_that_acting_does_not_need():
+    for field in ("data.path", "proxy.path", "affordance.path", "affordance.text_encoder"):
+        assert saved.shareable(field, "/home/someone/private") is None
+    assert saved.shareable("affordance.text_encoder", "lab/encoder") == "lab/encoder"
+    assert saved.shareable("backbone.name", "/models/dinov2") == "/models/dinov2"

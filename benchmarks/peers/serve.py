@@ -14,6 +14,7 @@ import twin
 
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 Make = Callable[[Callable[[Any], Any], torch.dtype], Callable[[], Any]]  # from a compiler and a number format to a call
+HOPELESS_SLOWDOWN = 3
 calls: dict[str, Callable[[], Any]] = {}
 
 
@@ -28,8 +29,22 @@ def seconds(name: str, at_least: float = 0.0) -> float:
     return (time.perf_counter() - started) / count
 
 
+@functools.cache
+def bfloat16_slowdown() -> float:
+    """Of a linear layer, beside float32."""
+
+    def linear(dtype: torch.dtype) -> float:
+        square = torch.randn(1024, 1024, dtype=dtype, device=DEVICE)
+        calls["linear"] = lambda: torch.nn.functional.linear(square, square)
+        return min(seconds("linear", 0.2) for _ in range(3))
+
+    return linear(torch.bfloat16) / linear(torch.float32)
+
+
 def keep_fastest(name: str, make: Make, modes: list[str]) -> dict[str, Any]:
     """Modes are eager or compiled, then float32 or bfloat16. On a GPU, compiling includes CUDA graphs."""
+    if bfloat16_slowdown() > HOPELESS_SLOWDOWN:  # such modes would take hours to lose
+        modes = [mode for mode in modes if "bfloat16" not in mode] or modes
     compile = functools.partial(torch.compile, mode="default" if DEVICE.type == "cpu" else "reduce-overhead")
 
     def first_call(mode: str) -> float:
@@ -41,7 +56,8 @@ def keep_fastest(name: str, make: Make, modes: list[str]) -> dict[str, Any]:
     found = {mode: {"first_call_s": first_call(mode), "call_s": seconds(name, 1.0)} for mode in modes}
     if (best := min(modes, key=lambda mode: found[mode]["call_s"])) != modes[-1]:
         first_call(best)
-    return {"best": best, "modes": found, "torch": torch.__version__, "device": DEVICE.type}
+    machine = {"torch": torch.__version__, "device": DEVICE.type, "bfloat16_slowdown": bfloat16_slowdown()}
+    return {"best": best, "modes": found} | machine
 
 
 def autocast(dtype: torch.dtype) -> torch.autocast:

@@ -133,9 +133,9 @@ def objective(network: CloseUpNetwork, cameras: list[Camera], priors: Priors, ta
         # The loop also keeps XLA from fusing the planes with their stacking, which it cannot vectorise.
         by_camera = over_first_axis(look_at_all, jnp.moveaxis(keys, 2, 0))
         looks = jax.tree.map(lambda *x: jax.lax.collapse(jnp.stack(x, axis=1).swapaxes(0, 2), 0, 3), *by_camera)
-        grips = wrist and jnp.repeat(
-            grips_of(jax.random.fold_in(key, 1), batch, wrist, priors, augment), len(cameras) * LOOKS, axis=0
-        )
+        grips = None
+        if wrist:
+            grips = grips_of(jax.random.fold_in(key, 1), batch, wrist, priors, augment).repeat(len(cameras) * LOOKS, 0)
         sighting: Any = network.apply(params, jnp.stack(looks["picture"], axis=-1), looks["axes"], grips)
         losses = sighting_losses(sighting, looks, jnp.asarray(priors["oriented"]))
         return sum(losses.values(), jnp.zeros(())), losses

@@ -3,8 +3,8 @@
 import dataclasses
 
 import numpy as np
+import scipy  # its parts load at first use, which spares a policy that only acts a second
 from jaxtyping import Bool, Float
-from scipy import ndimage, signal
 
 from data_pipelines.chunks import finger_steps
 from data_pipelines.episode import GRIPPER_OPENING, ActionSpec, Episode
@@ -32,7 +32,7 @@ def holds(episode: Episode, spec: ActionSpec) -> list[tuple[int, int]]:
     assert episode.actions is not None
     distance_from_open = np.abs(episode.actions[:, spec.gripper] - spec.gripper_open)
     closing = distance_from_open > (spec.high[spec.gripper] - spec.low[spec.gripper]) / 2
-    runs = [run for (run,) in ndimage.find_objects(ndimage.label(closing)[0])]
+    runs = [run for (run,) in scipy.ndimage.find_objects(scipy.ndimage.label(closing)[0])]
     if GRIPPER_OPENING not in episode.arrays:
         # Only the commands are known. Fingers that are shut from the start push, and hold nothing.
         delay = finger_steps(spec) // 2
@@ -58,7 +58,7 @@ def stops(path: Float[np.ndarray, "steps n"]) -> list[int]:
     padded = np.pad(path, [(2, 2), (0, 0)], mode="edge")
     speed = np.linalg.norm(padded[4:] - padded[:-4], axis=1)
     brisk = np.quantile(speed, 0.75)
-    return signal.find_peaks(-speed, height=-0.6 * brisk, prominence=0.2 * brisk)[0].tolist()
+    return scipy.signal.find_peaks(-speed, height=-0.6 * brisk, prominence=0.2 * brisk)[0].tolist()
 
 
 def find_events(

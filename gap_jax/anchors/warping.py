@@ -8,8 +8,8 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import ndimage
 
 from data_pipelines.episode import ActionSpec, Episode
 from gap_jax import heading
@@ -28,7 +28,7 @@ def controller_gains(episodes: list[tuple[np.ndarray, Any]], spec: ActionSpec) -
     """
     moved = np.vstack([np.diff(poses[:, :3], axis=0) for poses, _ in episodes])
     commanded = np.vstack([actions[:-1, spec.translation] for _, actions in episodes])
-    motion, actions = (ndimage.uniform_filter1d(x, SMOOTHING, axis=0) for x in (moved, commanded))
+    motion, actions = (scipy.ndimage.uniform_filter1d(x, SMOOTHING, axis=0) for x in (moved, commanded))
     # Regressing action on motion leaves out pushes against things that do not give.
     agreement = float((motion * actions).sum())
     metres = (motion**2).sum() / agreement if agreement > 0 else 0.0

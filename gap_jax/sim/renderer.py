@@ -24,8 +24,9 @@ BACKEND_VARIABLE = "GAP_JAX_RENDERER"
 LOAD = "from gap_jax.sim.renderer import load_libraries; load_libraries()"
 SAPIEN_FRAME = """
 import os, sapien
+from gap_jax.sim.maniskill.shaders import skyless
 scene = sapien.Scene([sapien.physx.PhysxCpuSystem(), sapien.render.RenderSystem(os.environ["GAP_JAX_RENDERER"])])
-sapien.render.set_camera_shader_dir("minimal")
+sapien.render.set_camera_shader_dir(str(skyless() / "minimal"))
 camera = scene.add_camera("probe", 16, 16, 1, 0.1, 10)
 scene.update_render()
 camera.take_picture()
