@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import traceback
 from collections.abc import Iterable
 
 STOPPED_STATUS = 143  # as if SIGTERM had ended the process, which schedulers take as a reason to start it again
@@ -19,6 +20,15 @@ class Stopped(BaseException):
     """SIGTERM has been obeyed, and the same command resumes."""
 
 
+def bucket_path_in(error: BaseException) -> str | None:
+    """The one that was being used. The clients behind etils.epath raise errors that share no base class."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    paths = (
+        str(frame.f_locals.get("self")) for frame in frames if frame.f_globals.get("__name__") == "etils.epath.gpath"
+    )
+    return next((path for path in paths if path.startswith("gs://")), None)
+
+
 def explain(error: BaseException) -> str | None:
     """A message for whatever the user can mend. Anything else is our fault, and keeps its traceback."""
     if isinstance(error, UserError):
@@ -28,6 +38,11 @@ def explain(error: BaseException) -> str | None:
         return (
             "The disk is full. Make room, or move the run (--workdir) or the cache (XDG_CACHE_HOME) to a larger one. "
             "Finished work is kept, and the same command resumes."
+        )
+    if path := bucket_path_in(error):
+        return (
+            f"{path} cannot be used ({' '.join(str(error).split())}). Check its name, the network and your "
+            "credentials, which `gcloud auth application-default login` renews."
         )
     if isinstance(error, OSError) and error.errno in errno.errorcode and error.filename:
         return f"{error.filename}: {error.strerror}. Check the path and its permissions."

@@ -127,6 +127,16 @@ def bucket(tmp_path, monkeypatch):
     return tmp_path / "bucket"
 
 
+@pytest.mark.parametrize("command", ["status gs://lab/x", "run --config.data.path=gs://lab/x", "export gs://lab/x out"])
+def test_a_bucket_that_cannot_be_reached_is_named(bucket, monkeypatch, refused, command):
+    def unreachable(name):
+        raise RuntimeError("Could not resolve hostname")
+
+    monkeypatch.setattr(backend.fsspec_backend, "_get_filesystem", unreachable)
+    message = refused(*command.split())
+    assert message.startswith("gs://lab/x") and "Could not resolve hostname" in message and "credentials" in message
+
+
 def test_the_tpu_launcher_trains_in_a_bucket_and_evaluates_here(
     bucket, arguments, toy_dataset, jobs_in_this_process, monkeypatch
 ):

@@ -16,7 +16,7 @@ from gap_jax.backbones.files import WeightFile
 from gap_jax.precision import resolve_dtype
 
 PIXEL_MEAN, PIXEL_STD = np.array([0.485, 0.456, 0.406], np.float32), np.array([0.229, 0.224, 0.225], np.float32)
-PREPROCESSING_VERSION = 1  # part of the feature cache's key
+PREPROCESSING_VERSION = 2  # part of the feature cache's key
 CPU_BATCH = 4  # the activations of more images do not fit a processor's cache
 FAMILIES: list[Any] = [vit_weights, resnet_weights]
 

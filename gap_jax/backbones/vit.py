@@ -19,6 +19,11 @@ def attention(qkv: Float[Array, "b n 3 heads d"], dtype: str) -> Float[Array, "b
     return (matmul(weights, value, dtype) / weights.sum(-1, keepdims=True)).swapaxes(1, 2)
 
 
+def gelu(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The exact one. JAX's goes through erfc, which takes a CPU three times as long."""
+    return x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5))
+
+
 class Block(nn.Module):
     heads: int
     dtype: str
@@ -29,7 +34,7 @@ class Block(nn.Module):
         qkv = Pointwise(3 * width, self.dtype, name="qkv")(nn.LayerNorm(name="norm1")(x))
         attended = attention(qkv.reshape(batch, tokens, 3, self.heads, -1), self.dtype).reshape(x.shape)
         x += Pointwise(width, self.dtype, name="out")(attended) * self.param("scale1", nn.initializers.ones, (width,))
-        hidden = nn.gelu(Pointwise(4 * width, self.dtype, name="fc1")(nn.LayerNorm(name="norm2")(x)), approximate=False)
+        hidden = gelu(Pointwise(4 * width, self.dtype, name="fc1")(nn.LayerNorm(name="norm2")(x)))
         return x + Pointwise(width, self.dtype, name="fc2")(hidden) * self.param(
             "scale2", nn.initializers.ones, (width,)
         )
