@@ -4,7 +4,6 @@ Inside a scanned training step, XLA's CPU convolution is 10 to 100 times slower 
 """
 
 import functools
-import itertools
 
 import flax.linen as nn
 import jax
@@ -55,6 +54,16 @@ class Pointwise(nn.Module):
         return (y + bias).reshape(*x.shape[:-1], self.width)
 
 
+def with_neighbours(x: Float[Array, "*before channels"], axis: int, count: int, stride: int) -> Array:
+    """Joins the channels of the `count` places around each one along `axis`, with zeros beyond its ends."""
+
+    def shifted(by: int) -> Array:
+        edges = [(-by, by, 0) if own == axis else (0, 0, 0) for own in range(x.ndim)]
+        return jax.lax.slice_in_dim(jax.lax.pad(x, jnp.zeros((), x.dtype), edges), 0, None, stride, axis)
+
+    return jnp.concatenate([shifted(tap - count // 2) for tap in range(count)], axis=-1)
+
+
 class Conv(nn.Module):
     """Over every axis between the first and the last, with PyTorch's symmetric padding of `kernel // 2`."""
 
@@ -65,13 +74,10 @@ class Conv(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "b *space channels"]) -> Float[Array, "b *strided width"]:
-        space, margin = x.shape[1:-1], self.kernel // 2
-        padded = jnp.pad(x, [(0, 0), *[(margin, margin)] * len(space), (0, 0)])
-        taps = [
-            padded[:, *(slice(start, start + size, self.stride) for start, size in zip(starts, space, strict=True))]
-            for starts in itertools.product(range(self.kernel), repeat=len(space))
-        ]
-        return Pointwise(self.width, self.dtype, name="taps")(jnp.concatenate(taps, axis=-1))
+        # An axis at a time takes fewer copies than a tap at a time, above all in the gradient.
+        for axis in reversed(range(1, x.ndim - 1)):
+            x = with_neighbours(x, axis, self.kernel, self.stride)
+        return Pointwise(self.width, self.dtype, name="taps")(x)
 
 
 class Upsample(nn.Module):

@@ -71,14 +71,34 @@ def test_the_unet_has_the_published_size():
     assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == pytest.approx(4.5e6, rel=0.05)
 
 
-@pytest.mark.parametrize(("shape", "kernel", "stride"), [((2, 8, 3), 5, 1), ((2, 8, 3), 3, 2), ((2, 6, 7, 3), 3, 2)])
-def test_convolutions_match_pytorch(shape, kernel, stride):
-    x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
-    ours, params = Conv(4, kernel, stride).init_with_output(KEY, x)
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride"),
+    [
+        ((2, 8, 3), 5, 1),
+        ((2, 1, 3), 5, 1),
+        ((2, 8, 3), 3, 2),
+        ((2, 6, 7, 3), 3, 2),
+        ((1, 9, 2, 3), 7, 2),
+        ((2, 5, 4, 3), 1, 2),
+    ],
+)
+def test_convolutions_and_their_gradients_match_pytorch(shape, kernel, stride):
+    x, conv = np.random.default_rng(0).normal(size=shape).astype(np.float32), Conv(4, kernel, stride)
+    ours, params = conv.init_with_output(KEY, x)
     weight = torch.tensor(np.array(params["params"]["taps"]["kernel"])).reshape(*[kernel] * (x.ndim - 2), 3, 4)
-    convolve = torch.conv1d if x.ndim == 3 else torch.conv2d
-    theirs = convolve(torch.tensor(x).movedim(-1, 1), weight.movedim((-1, -2), (0, 1)), None, stride, kernel // 2)
-    np.testing.assert_allclose(ours, theirs.movedim(1, -1), atol=1e-5)
+    convolve, same = torch.conv1d if x.ndim == 3 else torch.conv2d, torch.tensor(x, requires_grad=True)
+    theirs = convolve(same.movedim(-1, 1), weight.movedim((-1, -2), (0, 1)), None, stride, kernel // 2)
+    np.testing.assert_allclose(ours, theirs.detach().movedim(1, -1), atol=1e-5)
+    (theirs**2).sum().backward()
+    np.testing.assert_allclose(jax.jit(jax.grad(lambda x: (conv.apply(params, x) ** 2).sum()))(x), same.grad, atol=1e-4)
+
+
+def test_the_unet_predicts_the_same_alone_as_in_a_batch_to_bfloat16():
+    head, rng = Diffusion(4, denoiser="unet", widths=(16, 32)), np.random.default_rng(0)
+    inputs = rng.normal(size=(2, 16, 4)), np.array([3, 70]), rng.normal(size=(2, 6))
+    predict, params = jax.jit(head.network.apply), jax.jit(head.init, static_argnums=1)(KEY, 6)
+    alone, together = predict(params, *(x[:1] for x in inputs)), predict(params, *inputs)[:1]
+    assert np.linalg.norm(together - alone) < 0.03 * np.linalg.norm(alone)
 
 
 def test_upsampling_and_mish_match_pytorch():

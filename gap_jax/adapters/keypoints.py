@@ -6,6 +6,11 @@ import flax.linen as nn
 
 from gap_jax.adapters.adapter import Grid, Pooled, expected_places, softmax_over_cells
 from gap_jax.layers import Conv, Pointwise
+from gap_jax.precision import fast_dtype
+
+
+def first_layer(grid: Grid, width: int) -> Grid:
+    return nn.relu(Conv(width, kernel=3, dtype=fast_dtype(), name="conv")(grid))
 
 
 class Keypoints(nn.Module):
@@ -14,8 +19,7 @@ class Keypoints(nn.Module):
 
     @nn.compact
     def __call__(self, grid: Grid) -> Pooled:
-        hidden = nn.relu(Conv(self.width, kernel=3, name="conv")(grid))
-        maps = softmax_over_cells(Pointwise(self.count, name="maps")(hidden))
+        maps = softmax_over_cells(Pointwise(self.count, name="maps")(first_layer(grid, self.width)))
         return Pooled(expected_places(maps).reshape(len(grid), -1), maps)
 
 

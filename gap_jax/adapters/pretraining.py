@@ -19,7 +19,7 @@ from gap_jax.backbones.feature_cache import cached_features
 from gap_jax.training.loop import Member, fit_once
 from gap_jax.training.step import Batch, Metrics, Objective, Settings
 
-RECIPE_VERSION = 2  # part of the cache key: raise it when the same config would give another adapter
+RECIPE_VERSION = 3  # part of the cache key: raise it when the same config would give another adapter
 MOUNTS = ("fixed", "wrist")
 
 

@@ -12,8 +12,9 @@ from data_pipelines.episode import Camera
 from data_pipelines.table import Table
 from gap_jax import geometry
 from gap_jax.adapters.adapter import Adapter, Grid
+from gap_jax.adapters.keypoints import first_layer
 from gap_jax.geometry import View
-from gap_jax.layers import Conv, Pointwise, mean_where
+from gap_jax.layers import Pointwise, mean_where
 from gap_jax.training.step import Batch, Metrics, Objective
 
 FLOOR = 0.1  # the least that a camera can say for a place: it may be occluded, or the heatmap wrong
@@ -29,7 +30,7 @@ class Heatmaps(nn.Module):
     @nn.compact
     def __call__(self, grid: Grid) -> Float[Array, "b anchors cells+1"]:
         """Log-probabilities of each cell and, last, of being out of view."""
-        maps = Pointwise(self.anchors, name="anchors")(nn.relu(Conv(self.width, kernel=3, name="conv")(grid)))
+        maps = Pointwise(self.anchors, name="anchors")(first_layer(grid, self.width))
         absent = self.param("out_of_view", nn.initializers.zeros, (self.anchors,))
         logits = [maps.reshape(len(maps), -1, self.anchors), jnp.broadcast_to(absent, (len(maps), 1, self.anchors))]
         return nn.log_softmax(jnp.concatenate(logits, axis=1), axis=1).swapaxes(1, 2)

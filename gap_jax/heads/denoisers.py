@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from gap_jax.layers import Conv, Pointwise, Upsample, mish
+from gap_jax.precision import fast_dtype
 
 Chunks = Float[Array, "b horizon action"]
 STEP_WIDTH = 64
@@ -38,7 +39,9 @@ class ConvBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "b time channels"]) -> Float[Array, "b time width"]:
-        return mish(nn.GroupNorm(num_groups=8, epsilon=1e-5)(Conv(self.width, kernel=5)(x)))
+        # Rounding the kernel pays only if a batch shares it. It would nearly double the time to sample one chunk.
+        dtype = fast_dtype() if len(x) > 1 else "float32"
+        return mish(nn.GroupNorm(num_groups=8, epsilon=1e-5)(Conv(self.width, kernel=5, dtype=dtype)(x)))
 
 
 class FilmBlock(nn.Module):
