@@ -53,7 +53,7 @@ def keep_fastest(name: str, make: Make, modes: list[str]) -> dict[str, Any]:
         calls[name] = make(compile if "compiled" in mode else lambda f: f, getattr(torch, mode.split("_")[1]))
         return seconds(name)
 
-    found = {mode: {"first_call_s": first_call(mode), "call_s": seconds(name, 1.0)} for mode in modes}
+    found = {mode: {"first_call_s": first_call(mode), "call_s": seconds(name, 3.0)} for mode in modes}
     if (best := min(modes, key=lambda mode: found[mode]["call_s"])) != modes[-1]:
         first_call(best)
     machine = {"torch": torch.__version__, "device": DEVICE.type, "bfloat16_slowdown": bfloat16_slowdown()}
