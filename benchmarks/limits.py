@@ -16,7 +16,7 @@ from gap_jax.precision import fast_dtype, matmul
 def machine_rates() -> tuple[float, float]:
     """Operations and bytes a second."""
     side = 1024 if jax.default_backend() == "cpu" else 8192
-    square, many = jnp.ones((side, side), fast_dtype()), jnp.ones(2**27)
+    square, many = jax.random.normal(parts.KEY, (side, side), fast_dtype()), jnp.ones(side * 2**17)
     multiply, add = jax.jit(lambda x: matmul(x, x, fast_dtype())), jax.jit(jnp.sum)
     products, sums = (parts.time_calls(call)["median_ms"] for call in (lambda: multiply(square), lambda: add(many)))
     return 2e3 * side**3 / products, 1e3 * many.nbytes / sums
@@ -35,7 +35,7 @@ def backbone(width: int) -> tuple[float, np.ndarray]:
 
 def training_step(overrides: list[str], make_batches: Any) -> tuple[float, np.ndarray]:
     config = configs.load("gap", overrides)
-    rate = parts.time_training("gap", overrides, 100, make_batches)["samples_per_second"]
+    rate = parts.time_training("gap", overrides, parts.few_steps(), make_batches)["samples_per_second"]
     objective = parts.random_objective(config)
     batch = {key: column.take(np.arange(config.train.batch_size)) for key, column in objective.table.items()}
     inputs = jax.jit(objective.init)(parts.KEY), objective.constants, batch, parts.KEY

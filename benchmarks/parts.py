@@ -78,6 +78,11 @@ def random_objective(config: Any, stored: Sequence[Rows] = ()) -> Objective:
     return PooledMethod(config, SPEC).objective_on(table, adapters, {})
 
 
+def few_steps() -> int:
+    """Enough to time, after the first 50, which compile."""
+    return 100 if jax.default_backend() == "cpu" else 1000
+
+
 def time_training(
     name: str, overrides: list[str], steps: int, make_batches: Any, seeds: int = 1, stored: Sequence[Rows] = ()
 ) -> dict[str, Any]:
@@ -145,11 +150,14 @@ def action_chunk() -> Callable[[], Any]:
     return functools.partial(policy.infer, policy.example_observation())
 
 
+def random_images(batch: int) -> jax.Array:
+    return jnp.asarray(np.random.default_rng(0).integers(0, 256, (batch, 224, 224, 3), np.uint8))
+
+
 def random_encoding(width: int, batch: int) -> tuple[Callable[..., Any], Any, jax.Array]:
     """A DINOv2, with weights and images to call it on."""
     model = VisionTransformer(width, heads=width // 64, dtype=fast_dtype())
-    images = np.random.default_rng(0).integers(0, 256, (batch, 224, 224, 3), np.uint8)
-    return functools.partial(encode, model, 224), random_weights(model), jnp.asarray(images)
+    return functools.partial(encode, model, 224), random_weights(model), random_images(batch)
 
 
 def time_backbone(width: int, batch: int) -> dict[str, float]:

@@ -59,7 +59,7 @@ class Peer:
             exact, check = Backbone(folder, 224, (-1,), "float32"), np.load(f"{folder}/check.npz")
             tokens = jax.jit(exact.model.apply)(exact.params, check["pixels"])
             np.testing.assert_allclose(tokens.reshape(check["tokens"].shape), check["tokens"], atol=1e-3)
-            backbone, images = Backbone(folder, 224, (-1,), "auto"), np.zeros((batch, 224, 224, 3), np.uint8)
+            backbone, images = Backbone(folder, 224, (-1,), "auto"), parts.random_images(batch)
 
             def ours() -> float:
                 return parts.time_calls(lambda: backbone(images), ROUND_SECONDS, least=1)["median_ms"] / 1e3 / batch
@@ -75,13 +75,14 @@ class Peer:
         return {"ratio": min(case["ratio"] for case in cases.values())} | cases
 
     def seconds_a_sample(self, overrides: list[str], seeds: int = 1) -> float:
-        return 1 / parts.time_training("gap", overrides, 100, self.make_batches, seeds)["samples_per_second"]
+        timing = parts.time_training("gap", overrides, parts.few_steps(), self.make_batches, seeds)
+        return 1 / timing["samples_per_second"]
 
     def train_vs_tuned_pytorch(self) -> dict[str, Any]:
         return self.twin(1)
 
     def seeds_vs_tuned_pytorch(self) -> dict[str, Any]:
-        """The peer trains its seeds side by side under `torch.vmap`, or in turn if that is faster."""
+        """The peer trains its seeds under `torch.vmap`, on CUDA streams or in turn, whichever is fastest."""
         together, in_turn = self.twin(parts.SEEDS), parts.SEEDS * self.twin(1)["peer_s"]
         ratio = min(together["peer_s"], in_turn) / together["ours_s"]
         return {"ratio": ratio, "peer_in_turn_s": in_turn, "side_by_side": together}

@@ -4,7 +4,7 @@ import functools
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,20 @@ import twin
 DEVICE = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 Make = Callable[[Callable[[Any], Any], torch.dtype], Callable[[], Any]]  # from a compiler and a number format to a call
 HOPELESS_SLOWDOWN = 3
+WARM_UP_CALLS = 1 if DEVICE.type == "cpu" else 3  # CUDA graphs are recorded in the second or third
+TRIAL_SECONDS = 3.0 if DEVICE.type == "cpu" else 0.5
 calls: dict[str, Callable[[], Any]] = {}
+torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True  # as JAX does by default
+
+
+def wait() -> None:
+    if DEVICE.type != "cpu":
+        torch.accelerator.synchronize()
+
+
+def inferring(call: Callable[[], Any]) -> Callable[[], Any]:
+    """Each answer is waited for, as ours is. Training steps are not."""
+    return torch.inference_mode()(lambda: (call(), wait()))
 
 
 def seconds(name: str, at_least: float = 0.0) -> float:
@@ -24,8 +37,7 @@ def seconds(name: str, at_least: float = 0.0) -> float:
     while not count or time.perf_counter() - started < at_least:
         calls[name]()
         count += 1
-        if DEVICE.type != "cpu":
-            torch.accelerator.synchronize()
+    wait()
     return (time.perf_counter() - started) / count
 
 
@@ -41,21 +53,51 @@ def bfloat16_slowdown() -> float:
     return linear(torch.bfloat16) / linear(torch.float32)
 
 
-def keep_fastest(name: str, make: Make, modes: list[str]) -> dict[str, Any]:
-    """Modes are eager or compiled, then float32 or bfloat16. On a GPU, compiling includes CUDA graphs."""
+def captured(steps: list[Callable[[], Any]]) -> Callable[[], None]:
+    """Each whole step as one CUDA graph, on a stream of its own. Like our scanned step, it leaves Python out."""
+    graphs = [(torch.cuda.CUDAGraph(), torch.cuda.Stream(), step) for step in steps]
+    for graph, stream, step in graphs:
+        wait()
+        with torch.cuda.stream(stream):
+            for _ in range(WARM_UP_CALLS):
+                step()
+        with torch.cuda.graph(graph, stream=stream):
+            step()
+
+    def replay() -> None:
+        for graph, stream, _ in graphs:
+            with torch.cuda.stream(stream):
+                graph.replay()
+
+    return replay
+
+
+def keep_fastest(name: str, make: Make, modes: list[str], capturable: Sequence[Make] = ()) -> dict[str, Any]:
+    """Modes are eager or compiled, then float32 or bfloat16. On a GPU, compiling includes the model's CUDA graphs.
+
+    `capturable` do the work of `make` between them, and are also tried as `captured`.
+    """
     if bfloat16_slowdown() > HOPELESS_SLOWDOWN:  # such modes would take hours to lose
         modes = [mode for mode in modes if "bfloat16" not in mode] or modes
+    if capturable and DEVICE.type == "cuda":
+        modes = modes + [mode.replace("compiled", "captured") for mode in modes if "compiled" in mode]
     compile = functools.partial(torch.compile, mode="default" if DEVICE.type == "cpu" else "reduce-overhead")
 
-    def first_call(mode: str) -> float:
+    def start(mode: str) -> float:
         calls.clear()
         torch.compiler.reset()  # or earlier modes would use up the recompilations that it allows
-        calls[name] = make(compile if "compiled" in mode else lambda f: f, getattr(torch, mode.split("_")[1]))
-        return seconds(name)
+        started, how, dtype = time.perf_counter(), mode.split("_")[0], getattr(torch, mode.split("_")[1])
+        if how == "captured":
+            calls[name] = captured([own(torch.compile, dtype) for own in capturable])
+        else:
+            calls[name] = make(compile if how == "compiled" else lambda f: f, dtype)
+        for _ in range(WARM_UP_CALLS):
+            seconds(name)
+        return time.perf_counter() - started
 
-    found = {mode: {"first_call_s": first_call(mode), "call_s": seconds(name, 3.0)} for mode in modes}
+    found = {mode: {"start_s": start(mode), "call_s": seconds(name, TRIAL_SECONDS)} for mode in modes}
     if (best := min(modes, key=lambda mode: found[mode]["call_s"])) != modes[-1]:
-        first_call(best)
+        start(best)
     machine = {"torch": torch.__version__, "device": DEVICE.type, "bfloat16_slowdown": bfloat16_slowdown()}
     return {"best": best, "modes": found} | machine
 
@@ -80,7 +122,7 @@ def backbone(modes: list[str], folder: str, batch: int) -> dict[str, Any]:
     def make(compile: Any, dtype: torch.dtype) -> Callable[[], Any]:
         model = compile(transformers.Dinov2Model.from_pretrained(folder, dtype=dtype).to(DEVICE).eval())
         images = torch.randint(256, (batch, 3, 224, 224), dtype=torch.uint8, device=DEVICE)
-        return torch.inference_mode()(lambda: model(((images / 255 - 0.45) / 0.22).to(dtype)))
+        return inferring(lambda: model(((images / 255 - 0.45) / 0.22).to(dtype)))
 
     return keep_fastest("backbone", make, modes)
 
@@ -88,7 +130,7 @@ def backbone(modes: list[str], folder: str, batch: int) -> dict[str, Any]:
 def optimising(
     parameters: list[torch.Tensor], loss: Callable[[], torch.Tensor], dtype: torch.dtype, ema: bool
 ) -> Callable[[], None]:
-    optimiser = torch.optim.AdamW(parameters, 1e-4, fused=True)
+    optimiser = torch.optim.AdamW(parameters, 1e-4, fused=True, capturable=DEVICE.type == "cuda")
     averages = [parameter.detach().clone() for parameter in parameters] if ema else []
 
     def step() -> None:
@@ -121,9 +163,9 @@ def tuned_twin(
         predicted = twin.Twin(given, tuple(widths), 1)(features, *others).numpy()
     tables = [torch.randn(rows, *own.shape[1:], dtype=torch.bfloat16, device=DEVICE) for own in features]
     states, chunks = torch.randn(rows, 10, device=DEVICE), torch.randn(rows, 16, 7, device=DEVICE)
-    leading = (seeds,) if seeds > 1 else ()
 
-    def make(compile: Any, dtype: torch.dtype) -> Callable[[], Any]:
+    def make(compile: Any, dtype: torch.dtype, seeds: int = 1) -> Callable[[], Any]:
+        leading = (seeds,) if seeds > 1 else ()
         model = twin.Twin(given, tuple(widths), noise_draws).to(DEVICE)
         forward, parameters = side_by_side(model, seeds) if leading else (model, list(model.parameters()))
         forward = compile(forward)
@@ -139,7 +181,8 @@ def tuned_twin(
         return optimising(parameters, loss, dtype, ema=True)
 
     difference = float(np.abs(predicted - given["check.predicted"]).max() / np.abs(predicted).max())
-    return keep_fastest("tuned_twin", make, modes) | {"relative_difference": difference}
+    found = keep_fastest("tuned_twin", functools.partial(make, seeds=seeds), modes, capturable=[make] * seeds)
+    return found | {"relative_difference": difference}
 
 
 def lerobot(modes: list[str], batch: int, training: bool) -> dict[str, Any]:
@@ -161,7 +204,7 @@ def lerobot(modes: list[str], batch: int, training: bool) -> dict[str, Any]:
         if training:
             return optimising(list(model.parameters()), lambda: model.compute_loss(inputs), dtype, ema=False)
         model.to(dtype)
-        return torch.inference_mode()(autocast(dtype)(lambda: model.generate_actions(inputs)))
+        return inferring(autocast(dtype)(lambda: model.generate_actions(inputs)))
 
     return keep_fastest("lerobot", make, modes) | {"parameters": sizes[0]}
 
