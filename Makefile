@@ -1,19 +1,19 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 
 .PHONY: install run test test-slow lint bench wheel
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[maniskill,dev]"
-	@# robosuite lists a keyboard library that needs a C compiler, and the OpenCV that SAPIEN asks for needs a desktop.
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps --force-reinstall robosuite opencv-python-headless
+.venv/installed: pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[maniskill,robosuite,dev]"
+	@# The simulators' own lists cannot be met (see BUILD.md), and the OpenCV that SAPIEN asks for needs a desktop.
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps --force-reinstall mani-skill robosuite opencv-python-headless
 	touch $@
 
-.venv-peers/installed: benchmarks/peers/requirements.txt
-	$(PYTHON) -m venv .venv-peers
+.venv-peers/installed: benchmarks/peers/requirements.txt .python-version
+	$(PYTHON) -m venv --clear .venv-peers
 	.venv-peers/bin/python -m pip install --quiet --requirement $<
 	.venv-peers/bin/python -m pip install --quiet --no-deps lerobot==0.4.4
 	touch $@

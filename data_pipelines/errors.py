@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterable
 
 STOPPED_STATUS = 143  # as if SIGTERM had ended the process, which schedulers take as a reason to start it again
+SIMULATOR_PACKAGES = {"maniskill": "mani-skill==3.0.1", "robosuite": "robosuite==1.5.2"}
 
 
 class UserError(Exception):
@@ -52,3 +53,8 @@ def explain(error: BaseException) -> str | None:
 def suggestion(name: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(name, list(known), n=1)
     return f"Did you mean {close[0]}? " if close else ""
+
+
+def how_to_install(simulator: str) -> str:
+    commands = f'pip install ".[{simulator}]" && pip install --no-deps {SIMULATOR_PACKAGES[simulator]}'
+    return f"In a checkout of gap_jax, run `{commands}`"

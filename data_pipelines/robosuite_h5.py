@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from data_pipelines.episode import require_length
-from data_pipelines.errors import Damaged
+from data_pipelines.errors import Damaged, how_to_install
 from data_pipelines.readers.base import Source
 
 TASKS = {
@@ -77,4 +77,4 @@ def obstacle(source: Source, installed: str | None) -> str | None:
         return f"its robot is {details['settings']['robots']}, and gap-jax replays one Panda"
     if np.ravel(gripper := details["settings"].get("gripper_types", "default"))[0] not in ("default", "PandaGripper"):
         return f"its gripper is {gripper}, and gap-jax replays the Panda's own"
-    return None if installed else 'robosuite is not installed (pip install ".[robosuite]" in a checkout of gap_jax)'
+    return None if installed else f"robosuite is not installed. {how_to_install('robosuite')}"

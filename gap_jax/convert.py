@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 
 from data_pipelines import conversion, rlds, robosuite_h5
-from data_pipelines.errors import UserError
+from data_pipelines.errors import UserError, how_to_install
 from data_pipelines.options import MAX_SIDE, Options
 from data_pipelines.readers import maniskill, robomimic
 from data_pipelines.readers.base import Source
@@ -38,7 +38,7 @@ def with_frames(source: Source, replay: Replay) -> contextlib.AbstractContextMan
     if replay.enabled and source.format == maniskill.FORMAT and not source.details["stored"]["observations"]:
         raise UserError(
             f"{source.path} has no observations, and replaying its states needs its task's name and ManiSkill. "
-            f'In a checkout of gap_jax, run: pip install ".[maniskill]". {WITHOUT_FRAMES}'
+            f"{how_to_install('maniskill')}. {WITHOUT_FRAMES}"
         )
     if replay.enabled and source.format in robomimic.FORMATS:
         if not (obstacle := robosuite_h5.obstacle(source, installed_version("robosuite"))):

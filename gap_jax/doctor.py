@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from data_pipelines import storage
-from data_pipelines.errors import UserError
+from data_pipelines.errors import UserError, how_to_install
 from gap_jax import runtime, sources
 from gap_jax.configs.common import common_config
 from gap_jax.sim.environment import spec_for
@@ -76,7 +76,7 @@ def check_simulator(task: str) -> str:
 
 def check_robosuite() -> str:
     if not simulator_installed("robosuite"):
-        return 'not installed; only robomimic/ tasks need it (pip install ".[robosuite]")'
+        return f"not installed; only robomimic/ tasks need it. {how_to_install('robosuite')}"
     return f"{check_simulator('robomimic/Lift')} {check_renderer('robosuite')}"
 
 

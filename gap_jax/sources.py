@@ -5,7 +5,7 @@ from typing import Any
 
 from data_pipelines import buckets, conversion, maniskill_h5, rlds, robosuite_h5, storage
 from data_pipelines.episode import TRAIN, VALIDATION
-from data_pipelines.errors import UserError
+from data_pipelines.errors import UserError, how_to_install
 from data_pipelines.options import Options
 from data_pipelines.readers import detection, maniskill, own, robomimic
 from data_pipelines.records import flatten
@@ -118,8 +118,8 @@ def proxy(config: Any) -> rlds.Dataset:
     if not (own := config.proxy).path:
         if own.scene != "robomimic" and not simulator_installed():
             raise UserError(
-                'Pre-training records its proxy in ManiSkill, which is missing. Run pip install ".[maniskill]" in '
-                "a checkout, give a recorded proxy as --config.proxy.path, or skip it with --config.pretrain.steps=0."
+                f"Pre-training records its proxy in ManiSkill, which is missing. {how_to_install('maniskill')}. "
+                "Or give a recorded proxy as --config.proxy.path, or skip it with --config.pretrain.steps=0."
             )
         return recording.proxy_data(own.scene, own.image_size, own.episodes, own.stride)
     dataset = rlds.Dataset(buckets.local_data(config.proxy.path))

@@ -1,5 +1,5 @@
 # The image for `--launch=tpu`. From the checkout's root: docker build --file launch/Dockerfile --tag IMAGE .
-FROM python:3.12-slim
+FROM python:3.14-slim
 COPY pyproject.toml README.md LICENSE /src/
 COPY data_pipelines /src/data_pipelines
 COPY gap_jax /src/gap_jax

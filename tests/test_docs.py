@@ -1,11 +1,13 @@
 """What the docs, the Dockerfile and the benchmarks name exists. Nothing else imports them, so a rename goes unseen."""
 
+import importlib.metadata
 import re
 import shlex
 from pathlib import Path
 
 import pytest
 
+from data_pipelines.errors import SIMULATOR_PACKAGES
 from gap_jax import config
 from gap_jax.cli import make_parser
 
@@ -49,3 +51,10 @@ def test_the_image_fetches_the_weights(python):
 def test_the_benchmarks_import(python):
     names = ", ".join(path.stem for path in (ROOT / "benchmarks").glob("*.py"))
     assert "speed.py" in python("-c", f"import {names}; print(speed)", PYTHONPATH=str(ROOT / "benchmarks"))
+
+
+@pytest.mark.parametrize("package", SIMULATOR_PACKAGES.values())
+def test_users_are_told_to_install_the_simulator_that_is_tested(package):
+    name, version = package.split("==")
+    assert importlib.metadata.version(name) == version
+    assert f"pip install --no-deps {package}" in (ROOT / "BUILD.md").read_text()

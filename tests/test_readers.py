@@ -63,7 +63,7 @@ def test_the_samples_have_their_episodes_steps_and_action_sums(samples, convert)
     ("name", "cause"),
     [
         ("lerobot_v30/reachy2_apple_storage", "file-000.mp4 is missing"),
-        ("robomimic/robosuite_wipe_raw", "from robosuite 1.0.0, and robosuite 1.5.1 replays only"),
+        ("robomimic/robosuite_wipe_raw", "from robosuite 1.0.0, and robosuite 1.5.2 replays only"),
         ("", "holds 7 datasets"),
     ],
 )

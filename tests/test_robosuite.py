@@ -78,7 +78,7 @@ def test_a_file_that_would_not_be_replayed_faithfully_is_refused_with_both_versi
         else:
             demo["obs/robot0_eef_pos"][1] += 0.01
     message = refused("convert", path, tmp_path / "out", "--replay_size=16")
-    assert cause in message and "robosuite 1.4.1" in message and "robosuite 1.5.1" in message
+    assert cause in message and "robosuite 1.4.1" in message and "robosuite 1.5.2" in message
 
 
 def test_a_file_of_another_task_keeps_its_own_frames(path, convert, capsys):

@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 from data_pipelines import storage
-from data_pipelines.errors import UserError
+from data_pipelines.errors import UserError, how_to_install
 from data_pipelines.progress import say
 
 # SAPIEN and OpenCV link to these although they open no window, and servers and containers often lack them.
@@ -160,9 +160,7 @@ def renderer_variables(simulator: str = "maniskill") -> dict[str, str]:
         raise UserError(f"Unknown simulator {simulator!r}. This gap-jax has: {', '.join(RENDERERS)}.")
     renderer = RENDERERS[simulator]
     if not simulator_installed(simulator):
-        raise UserError(
-            f'{renderer.title} is not installed. In a checkout of gap_jax, run: pip install ".[{simulator}]"'
-        )
+        raise UserError(f"{renderer.title} is not installed. {how_to_install(simulator)}.")
     if shutil.which("nvidia-smi") and os.environ.get(BACKEND_VARIABLE) != "cpu":
         variables = renderer.on_gpu | {BACKEND_VARIABLE: "cuda", LIBRARIES_VARIABLE: ""}
         if missing_libraries():
