@@ -15,7 +15,7 @@ install: .venv/installed
 .venv-peers/installed: benchmarks/peers/requirements.txt .python-version
 	$(PYTHON) -m venv --clear .venv-peers
 	.venv-peers/bin/python -m pip install --quiet --requirement $<
-	.venv-peers/bin/python -m pip install --quiet --no-deps lerobot==0.4.4
+	.venv-peers/bin/python -m pip install --quiet --no-deps lerobot==0.7.1
 	touch $@
 
 run: install

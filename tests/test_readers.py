@@ -7,7 +7,6 @@ import zipfile
 from pathlib import Path
 
 import h5py
-import numcodecs
 import numpy as np
 import pytest
 import zarr
@@ -214,7 +213,7 @@ def test_zarr_codecs_that_run_code_are_refused_and_jpeg_2000_is_read(tmp_path, r
         Image.fromarray(picture).save(buffer := io.BytesIO(), "jpeg2000")
         (source / f"data/img/{step}.0.0.0").write_bytes(buffer.getvalue())
     np.testing.assert_array_equal(convert(source)[1].frames["img"].decode(), pictures[4:])
-    edit_json(source / "data/img/.zarray", filters=[numcodecs.Pickle().get_config()])
+    edit_json(source / "data/img/.zarray", filters=[{"id": "pickle", "protocol": 5}])
     assert "uses the codec pickle" in refused("convert", source, tmp_path / "out")
     with zipfile.ZipFile(tmp_path / "other.zip", "w") as archive:
         archive.writestr("notes.txt", "")

@@ -77,6 +77,12 @@ def test_a_scene_is_the_same_after_any_shift_and_wrong_calibration_changes_nothi
             np.testing.assert_array_equal(wrong[key], value)
 
 
+def test_a_seed_gives_the_scene_of_stored_robosuite_results(worker_for):
+    spec = spec_for("robomimic/Lift", None, 96)
+    _, observation = worker_for(spec.task).submit(play.start, spec, 100_000).result()
+    np.testing.assert_allclose(observation["state"][:2], [-0.007826, 0.202187], atol=1e-6)  # in robosuite 1.5.1
+
+
 @pytest.mark.parametrize(
     ("task", "shift"),
     [

@@ -24,7 +24,8 @@ def opened(path: Path) -> Iterator[tuple[Any, Any]]:
         with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
             if not container.streams.video:
                 raise Damaged(f"its video {path} holds no frames")
-            require_size((stream := container.streams.video[0]).width, stream.height)
+            stream = container.streams.video[0]
+            require_size(stream.codec_context.width, stream.codec_context.height)
             yield container, stream
     except av.FFmpegError as error:
         raise Damaged(f"its video {path} cannot be decoded ({error.strerror})") from None

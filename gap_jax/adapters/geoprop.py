@@ -18,7 +18,7 @@ def extrapolate(positions: Float[Array, "... steps 3"], ahead: int) -> Float[Arr
     count = min(FITTED_STEPS, positions.shape[-2])
     degree = min(2, count - 1)
     weights = np.vander([ahead], degree + 1) @ np.linalg.pinv(np.vander(np.arange(1 - count, 1), degree + 1))
-    return (weights.T * positions[..., -count:, :]).sum(-2)
+    return (positions[..., -count:, :] * weights.T).sum(-2)
 
 
 def locate(views: View, points: Float[Array, "b 3"]) -> tuple[Float[Array, "b 2"], Bool[Array, " b"]]:

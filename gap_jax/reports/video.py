@@ -46,7 +46,7 @@ def encode_video(frames: Iterable[np.ndarray], frames_per_second: int | Fraction
         stream = container.add_stream("libx264", rate=frames_per_second, options={"crf": "27", "preset": "veryfast"})
         for number, frame in enumerate(frames):
             if not number:
-                stream.height, stream.width = frame.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = frame.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())
     return buffer.getvalue()

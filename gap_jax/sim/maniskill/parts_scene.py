@@ -52,7 +52,7 @@ class PartsScene(ProxyTable):
         taken += [(tool * sapien.Pose(self.head_pose.p * share)).p[:2] for share in np.linspace(-1, 1, 5)]
         self.parts["handle"].set_pose(tool)
         self.parts["head"].set_pose(tool * self.head_pose)
-        colours = [TRAINING.colour(rng, (rng.choice([0, 0.9]), 1), (0.2, 1)) for _ in range(2)]
+        colours = [TRAINING.colour(rng, (float(rng.choice([0, 0.9])), 1), (0.2, 1)) for _ in range(2)]
         paint(self.parts["handle"], colours[0])
         paint(self.parts["head"], colours[rng.integers(2)])
         held = rng.choice([*SMALL, *[""] * 5])

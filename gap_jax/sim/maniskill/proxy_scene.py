@@ -40,7 +40,7 @@ class ProxyTable(BaseEnv):
 
     def build_object(self, name: str, place: Any, solid: bool) -> Any:
         rng = self.rng
-        half, shape = rng.uniform(0.015, 0.027, 3), rng.choice(["cube", *TRAINING.shapes])
+        half, shape = rng.uniform(0.015, 0.027, 3), str(rng.choice(["cube", *TRAINING.shapes]))
         shape, half = ("box", half[[2, 2, 2]]) if shape == "cube" else (shape, half)
         pose = turned([*place, half[2]], rng.uniform(0, 2 * np.pi))
         return build_shape(self.scene, name, shape, half, TRAINING.colour(rng, (0.6, 1), (0.4, 1)), pose, solid)

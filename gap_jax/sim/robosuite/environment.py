@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import importlib.metadata
 import logging
-import random
 import xml.etree.ElementTree as ET
 from collections.abc import Callable
 from typing import Any
@@ -74,6 +73,9 @@ class RobosuiteEnvironment:
             raise UserError(
                 f"robosuite cannot build {spec.task} with {settings}: {error!r}. Correct the settings."
             ) from None
+        # With NumPy's global generator, a seed gives the scene that it gives in robosuite 1.5.1. The sampler holds
+        # the task's first generator, so it is left to be built again.
+        self.task.rng, self.task.placement_initializer = np.random, None
         self.task.set_xml_processor(self.edited)
         self.task._update_observables = lambda force=False: None  # a third of a step's time, and never read
         self.task._get_observations = lambda force_update=False: {}
@@ -117,9 +119,7 @@ class RobosuiteEnvironment:
         return ET.tostring(root, encoding="unicode")
 
     def reset(self, seed: int, *, variation: Variation = UNCHANGED, edit: Edit | None = None) -> None:
-        # robosuite draws its scenes from the global generators, and ignores the seed that it is given.
         np.random.seed(seed)
-        random.seed(seed)
         self.rng = np.random.default_rng(seed)  # for the experts
         self.edits = [edit] if edit else [lambda root: variations.edit_model(root, self.name, variation)]
         self.task.reset()
