@@ -14,13 +14,9 @@ NATIVE_BFLOAT16 = torch.accelerator.is_available() or torch.cpu._is_avx512_bf16_
 
 
 def lerobot_diffusion() -> Any:
-    """Without the rest of LeRobot, whose robots, datasets and other policies it imports and does not use."""
-    from unittest.mock import MagicMock
-
+    """Without LeRobot's other policies, which its package imports with all that they need."""
     sys.modules["lerobot.policies"] = package = types.ModuleType("lerobot.policies")
     package.__path__ = [f"{importlib.util.find_spec('lerobot').submodule_search_locations[0]}/policies"]
-    for unused in ("configs.train", "datasets.utils", "processor", "utils.utils", "utils.io_utils"):
-        sys.modules[f"lerobot.{unused}"] = MagicMock()
     return importlib.import_module("lerobot.policies.diffusion.modeling_diffusion")
 
 
@@ -33,6 +29,7 @@ def diffusion_config(**settings: Any) -> Any:
     inputs = {f"observation.images.{name}": PolicyFeature(FeatureType.VISUAL, (3, 224, 224)) for name in CAMERAS}
     inputs["observation.state"] = PolicyFeature(FeatureType.STATE, (10,))
     outputs = {"action": PolicyFeature(FeatureType.ACTION, (7,))}
+    settings |= {"horizon": 16, "n_action_steps": 8, "pretrained_backbone_weights": None}  # our chunks, random weights
     return diffusion.DiffusionConfig(input_features=inputs, output_features=outputs, device="cpu", **settings)
 
 
