@@ -193,7 +193,7 @@ def lerobot(modes: list[str], batch: int, training: bool) -> dict[str, Any]:
     def make(compile: Any, dtype: torch.dtype) -> Callable[[], Any]:
         model = twin.diffusion.DiffusionModel(twin.diffusion_config(**sampler)).to(DEVICE).train(training)
         sizes.append(sum(parameter.numel() for parameter in model.parameters()))
-        model.unet, model.rgb_encoder = compile(model.unet), compile(model.rgb_encoder)
+        model.unet, model.rgb_encoder = compile(model.unet), torch.nn.ModuleList(map(compile, model.rgb_encoder))
         shapes = {
             "observation.state": (2, 10),
             "observation.images": (2, 2, 3, 224, 224),
