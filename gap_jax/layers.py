@@ -50,7 +50,9 @@ class Pointwise(nn.Module):
     def __call__(self, x: Float[Array, "... channels"]) -> Float[Array, "... width"]:
         kernel = self.param("kernel", nn.initializers.lecun_normal(), (x.shape[-1], self.width))
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
-        y = project(x.reshape(-1, x.shape[-1]), kernel, self.dtype or x.dtype.name)
+        dtype = self.dtype or x.dtype.name
+        multiply = matmul if dtype == "float32" else project  # in float32, XLA's own gradients are the faster
+        y = multiply(x.reshape(-1, x.shape[-1]), kernel, dtype)
         return (y + bias).reshape(*x.shape[:-1], self.width)
 
 
