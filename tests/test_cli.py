@@ -6,7 +6,6 @@ import pytest
 import toy
 from test_maniskill_h5 import write_file
 
-from data_pipelines.errors import how_to_install
 from gap_jax import config, run_folder
 from gap_jax.cli import main
 
@@ -104,5 +103,8 @@ del doctor.CHECKS["weights"]
 print(cli.main(["doctor"]), cli.main(["train", *sys.argv[1:]]))
 """
     printed = python("-c", script, *tiny("gap", tmp_path, data__path=toy_dataset, pretrain__steps=0))
-    assert f"FAILED  renderer: ManiSkill is not installed. {how_to_install('maniskill')}" in printed
+    assert (
+        "FAILED  renderer: ManiSkill is not installed. In a checkout of gap_jax, run "
+        '`pip install ".[maniskill]" && pip install --no-deps mani-skill==3.0.1`.'
+    ) in printed
     assert printed.split()[-2:] == ["1", "0"]
